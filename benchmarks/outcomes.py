@@ -21,7 +21,8 @@ from stainplex.outcomes.cases import with_folds
 from stainplex.outcomes.cross_validation import cross_predict
 from stainplex.outcomes.features import case_means, encoded
 from stainplex.outcomes.scores import score_arms
-from stainplex.plan.outcomes import CELLS, score_outcome
+from stainplex.plan.outcomes import score_outcome
+from stainplex.plan.paths import CELLS
 from stainplex.plan.sources import cells_source
 from stainplex.plan.study import load_study
 from stainplex.tokens.counts import co_occurrence, frequencies

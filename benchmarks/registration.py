@@ -23,7 +23,8 @@ from benchmarks.registration_slide import large_field, large_slide, whole_jobs
 from stainplex.formats.multiplex import open_multiplex
 from stainplex.formats.slide import open_slide
 from stainplex.formats.transform import Transform
-from stainplex.pairs.poses import Extent, affine, turn
+from stainplex.imaging.affine import affine, turn
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.register import Hint, check_aligned, register
 from stainplex.pairs.signals import Signal
 

@@ -13,8 +13,9 @@ from benchmarks.measure import DATA
 from stainplex.formats.multiplex import open_multiplex
 from stainplex.formats.ome_writer import write_image
 from stainplex.formats.slide import open_slide
+from stainplex.imaging.affine import apply
 from stainplex.imaging.stains import haematoxylin
-from stainplex.pairs.poses import Extent, apply
+from stainplex.pairs.extent import Extent
 from stainplex.simulate.render import Window, render_he, render_multiplex
 from stainplex.simulate.tissue import make_tissue, serial_section
 

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.registration_cases import Case
 from stainplex.formats.multiplex import open_multiplex
 from stainplex.formats.slide import open_slide
-from stainplex.pairs.poses import affine
+from stainplex.imaging.affine import affine
 from stainplex.pairs.signals import Plane, Signal
 
 GREY_LEVELS = 8

@@ -12,9 +12,10 @@ from stainplex.cells.nuclei.choice import choose_segmenter
 from stainplex.cells.nuclei.find import find_nuclei
 from stainplex.cells.nuclei.signals import he_signal
 from stainplex.formats.objects import corners_um, on_image, read_objects, viewer_matrix
-from stainplex.formats.outlines import Outlines, move_points, write_outlines
+from stainplex.formats.outlines import Outlines, write_outlines
 from stainplex.formats.slide import Slide, open_slide
 from stainplex.formats.transform import read_transform
+from stainplex.imaging.affine import apply
 from stainplex.jobs.job import Job
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def main(job: Job) -> None:
             segmenter=method,
             to_he_um=to_he.tolist(),
             to_viewer_px=(viewer_matrix(slide) @ to_he).tolist(),
-            field_um=move_points(corners_um(field), to_he).tolist() if accepted else None,
+            field_um=apply(to_he, corners_um(field)).tolist() if accepted else None,
         )
     log.info("%d nuclei; segmenter: %s", count, method)
 

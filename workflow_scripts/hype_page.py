@@ -17,8 +17,7 @@ log = logging.getLogger(__name__)
 
 def main(job: Job) -> None:
     card, rows = read_card(job.input["model"], Card), job.params["pairs"]
-    images = {row["sample"]: path for row, path in zip(rows, job.inputs["stained"], strict=True)}
-    predictions = Predictions(card.markers, card.output_mpp, card.scaling, images)
+    predictions = Predictions.of_model(card, rows, job.inputs["stained"])
     pairs, markers = accepted_pairs(rows, job.inputs), _shown(job.params["markers"] or [], card)
     # One cohort, the main one if it can be: another instrument's look would give its crops away.
     first = min(

@@ -17,6 +17,7 @@ from stainplex.formats.slide import open_slide
 from stainplex.formats.table import read_table
 from stainplex.imaging.tiling import Box
 from stainplex.jobs.job import Job
+from stainplex.plots.panels import paper
 
 MAP_PX = 360
 
@@ -64,7 +65,7 @@ def _example(row: dict[str, Any], settings: ImmuneSettings) -> Example:
     box = Box.between(
         *map(int, points.min(axis=0) // mpp), *map(int, points.max(axis=0) // mpp + 1)
     )
-    background = np.full((box.height, box.width, 3), 255, np.uint8)
+    background = paper(box.height, box.width)
     if row["he"]:
         with open_slide(**row["he"]) as slide:
             background = slide.read(*box, mpp)

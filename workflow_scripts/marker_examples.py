@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stainplex.evaluation.cohort import FULL_SCALE, Cohort, PairImages, Predictions
+from stainplex.evaluation.cohort import Cohort, PairImages, Predictions
 from stainplex.evaluation.truth import Preprocessors, prepare_cohorts
 from stainplex.formats.prepared import Pair, accepted_pairs, grouped
 from stainplex.formats.table import read_table
 from stainplex.imaging.sampling import sample_tiles
+from stainplex.imaging.scaling import as_grey
 from stainplex.imaging.tiling import Box
 from stainplex.imaging.tissue import find_tissue
 from stainplex.jobs.job import Job
@@ -26,8 +27,7 @@ PLACES = 16
 
 def main(job: Job) -> None:
     card, rows = read_card(job.input["model"], Card), job.params["pairs"]
-    images = {row["sample"]: path for row, path in zip(rows, job.inputs["stained"], strict=True)}
-    predictions = Predictions(card.markers, card.output_mpp, card.scaling, images)
+    predictions = Predictions.of_model(card, rows, job.inputs["stained"])
     scores = _scores(job.input["scores"])
     cohorts = grouped(accepted_pairs(rows, job.inputs), lambda pair: pair.cohort)
     ranks = {pair: rank for own in cohorts.values() for pair, rank in _chosen(own, scores).items()}
@@ -65,17 +65,16 @@ def _draw(folder: Path, cohort: Cohort, pair: Pair, truth: Preprocessors, seed: 
             measured, predicted = images.planes(marker, box)
             scaled = truth[pair.patient][marker](measured[None])[0]
             for kind, plane in {"measured": scaled, "generated": predicted[""]}.items():
-                grey = np.nan_to_num(plane * FULL_SCALE).round().astype(np.uint8)
-                save_tile(folder / f"{kind}-{number}.jpg", grey, mpp, f"{marker}, {kind}")
+                save_tile(folder / f"{kind}-{number}.jpg", as_grey(plane), mpp, f"{marker}, {kind}")
 
 
 def _place(images: PairImages, seed: int) -> Box:
     """The square with the most measured tissue, among a few. No marker has a say."""
     mpp, tissue = images.predictions.mpp, find_tissue(images.he)
-    shape, first = images.measured.shape(mpp), images.measured.select(images.measured.markers[:1])
+    shape = images.measured.shape(mpp)
     boxes = sample_tiles(tissue, shape, mpp, TILE_PX, PLACES, np.random.default_rng(seed))
 
     def area_px(box: Box) -> int:
-        return int((tissue.read(box, mpp) & np.isfinite(first.read(*box, mpp))).sum())
+        return int((tissue.read(box, mpp) & images.measured.is_measured(*box, mpp)).sum())
 
     return max(boxes, key=area_px)

@@ -15,8 +15,7 @@ from stainplex.staining.card import Card
 
 def main(job: Job) -> None:
     card, rows, seed = read_card(job.input["model"], Card), job.params["pairs"], job.params["seed"]
-    images = {row["sample"]: path for row, path in zip(rows, job.inputs["stained"], strict=True)}
-    predictions = Predictions(card.markers, card.output_mpp, card.scaling, images, card.baseline)
+    predictions = Predictions.of_model(card, rows, job.inputs["stained"])
     pairs = accepted_pairs(rows, job.inputs)
     cohorts = {
         name: score_cohort(cohort, truth, default_centres, seed, job.threads)

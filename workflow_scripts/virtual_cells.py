@@ -9,8 +9,9 @@ from stainplex.cells.types.verdicts import record_type_markers
 from stainplex.cells.virtual import virtual_values
 from stainplex.formats.cell_h5ad import about, make_cells, set_marker_verdicts, write_cells
 from stainplex.formats.multiplex import open_multiplex
-from stainplex.formats.outlines import move_points, read_centres, read_facts
+from stainplex.formats.outlines import read_centres, read_facts
 from stainplex.formats.verdicts import verdicts_of
+from stainplex.imaging.affine import apply
 from stainplex.jobs.job import Job
 
 
@@ -19,7 +20,7 @@ def main(job: Job) -> None:
     centres_um, facts = read_centres(nuclei), read_facts(nuclei)
     with open_multiplex(job.input["stained"], filter_hot_pixels=False) as stained:
         cells = make_cells(
-            move_points(centres_um, np.array(facts["to_he_um"])),
+            apply(np.array(facts["to_he_um"]), centres_um),
             virtual_values(stained, centres_um, diameter_um, job.threads),
             stained.markers,
             sample=job.wildcards["sample"],

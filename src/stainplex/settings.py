@@ -1,5 +1,7 @@
 """The base of every section of `config.yaml`."""
 
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -32,3 +34,18 @@ class Settings(BaseModel):
     @classmethod
     def _empty_section_takes_defaults(cls, section: object) -> object:
         return {} if section is None else section
+
+
+def refuse_repeats(names: Names | None) -> Names | None:
+    if twice := [name for name, count in Counter(names or ()).items() if count > 1]:
+        raise ValueError(f"{twice[0]!r} is listed twice; keep one")
+    return names
+
+
+def refuse_shared(groups: Mapping[str, Names], key: Callable[[str], str] = str.casefold) -> None:
+    """No name may stand in two groups, in any spellings that have the same `key`."""
+    owners: dict[str, str] = {}
+    for group, names in groups.items():
+        for name in names:
+            if (other := owners.setdefault(key(name), group)) != group:
+                raise ValueError(f"{name!r} is in {other!r} and {group!r}; keep one")

@@ -6,7 +6,7 @@ import pytest
 import shapely
 from shapely import box
 
-from stainplex.cells.immune.phenotype import PHENOTYPES, assess
+from stainplex.cells.immune.phenotype import assess
 from stainplex.cells.immune.settings import ImmuneSettings
 from stainplex.cells.immune.territory import tumour_centre
 from stainplex.cells.sample_regions import sample_regions, without_excluded
@@ -14,6 +14,7 @@ from stainplex.formats.cell_h5ad import make_cells
 from stainplex.formats.ome_writer import write_image
 from stainplex.formats.regions import Regions
 from stainplex.formats.transform import Transform, write_transform
+from stainplex.simulate.study import PHENOTYPES
 from stainplex.simulate.tissue import Compartment, make_tissue
 
 SETTINGS = ImmuneSettings()

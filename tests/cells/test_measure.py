@@ -37,7 +37,9 @@ def image(tmp_path):
 
 
 def shapes_of(geometry):
-    return Shapes([Outlines.of_shapes(np.array(geometry, object))])
+    return Shapes(
+        [Outlines(shapely.get_coordinates(shapely.centroid(geometry)), np.array(geometry, object))]
+    )
 
 
 def measure(image, layout, **options):

@@ -122,7 +122,7 @@ def test_excluded_regions_are_read_whatever_the_other_classes_are(tmp_path):
 
 
 def test_a_class_has_one_meaning():
-    with pytest.raises(ValueError, match="both tumour and exclude"):
+    with pytest.raises(ValueError, match="in 'tumour' and 'exclude'"):
         RegionSettings(exclude=["tumor"])
 
 

@@ -36,5 +36,5 @@ def test_writing_outlines_imports_no_pandas(tmp_path):
     code = f"""
 import numpy, shapely
 from stainplex.formats.outlines import Outlines, write_outlines
-write_outlines({str(tmp_path / "x")!r}, [Outlines.of_shapes(shapely.points(numpy.eye(2)))])"""
+write_outlines({str(tmp_path / "x")!r}, [Outlines(numpy.eye(2), shapely.points(numpy.eye(2)))])"""
     assert large_imports(code) == set()

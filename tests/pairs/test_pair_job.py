@@ -12,7 +12,7 @@ from stainplex.errors import StainplexError
 from stainplex.formats.multiplex import open_multiplex
 from stainplex.formats.slide import open_slide
 from stainplex.formats.transform import read_transform
-from stainplex.pairs.poses import apply
+from stainplex.imaging.affine import apply
 from stainplex.plan import pairs
 from stainplex.simulate.render import Window, render_he
 from stainplex.simulate.tissue import make_tissue

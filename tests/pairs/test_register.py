@@ -6,8 +6,9 @@ from sklearn.feature_selection import mutual_info_regression
 from stainplex.formats.multiplex import open_multiplex
 from stainplex.formats.ome_writer import write_image
 from stainplex.formats.slide import open_slide
+from stainplex.imaging.affine import apply
 from stainplex.pairs import information, template
-from stainplex.pairs.poses import Extent, apply
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.register import Hint, check_aligned, register, score_manual
 from stainplex.pairs.signals import Plane, Signal
 from stainplex.simulate.render import Window, render_he

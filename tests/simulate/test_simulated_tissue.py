@@ -4,7 +4,7 @@ import shapely
 from skimage.measure import regionprops_table
 
 from stainplex.simulate.render import MARKERS, Window, render_he, render_multiplex, render_nuclei
-from stainplex.simulate.tissue import Compartment, make_tissue, serial_section
+from stainplex.simulate.tissue import MAP_MPP, Compartment, make_tissue, serial_section
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,11 @@ def test_the_phenotype_sets_where_cd8_cells_are(phenotype, rich):
     for name, compartment in {"S": Compartment.STROMA, "T": Compartment.TUMOUR}.items():
         region = tissue.region(compartment)
         inside = shapely.contains_xy(region, cd8.x_um, cd8.y_um)
-        assert np.array_equal(inside, tissue.compartment_at(cd8.x_um, cd8.y_um) == compartment)
+        assert np.array_equal(
+            inside,
+            tissue.compartments[*(cd8[["y_um", "x_um"]].to_numpy().T / MAP_MPP).astype(int)]
+            == compartment,
+        )
         per_mm2 = inside.sum() / region.area * 1e6
         assert per_mm2 > 500 if name in rich else per_mm2 < 60
 

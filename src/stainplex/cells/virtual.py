@@ -6,12 +6,10 @@ import cv2
 import numpy as np
 
 from stainplex.imaging.pseudo_cells import pseudo_cells
-from stainplex.imaging.scaling import Scaling
+from stainplex.imaging.scaling import FULL_SCALE, Scaling
 
 if TYPE_CHECKING:
     from stainplex.formats.multiplex import Multiplex
-
-FULL_SCALE = 255
 
 
 def virtual_values(

@@ -5,14 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import shapely
-from shapely.affinity import affine_transform
 
 from stainplex.errors import StainplexError
 from stainplex.formats.given_features import open_given
 from stainplex.formats.multiplex import open_multiplex
+from stainplex.formats.objects import corners_um
 from stainplex.formats.raster import Raster
 from stainplex.formats.slide import open_slide
 from stainplex.formats.transform import read_transform
+from stainplex.imaging.affine import apply
 from stainplex.jobs.files import files_of, sha256
 from stainplex.jobs.progress import progress
 from stainplex.jobs.records import read_records
@@ -101,5 +102,4 @@ def _registered_outline(row: Sample, field: Raster, slide: Raster) -> shapely.Ge
     path = Path(PAIR_FILES["transform"].format(sample=row.sample))
     if not path.exists() or not (transform := read_transform(path)).accepted:
         return None
-    linear, shift = transform.matrix[:2, :2], transform.matrix[:2, 2] + slide.origin_um
-    return affine_transform(shapely.box(0, 0, *field.size_um), [*linear.flat, *shift])
+    return shapely.Polygon(apply(transform.matrix, corners_um(field)) + slide.origin_um)

@@ -1,7 +1,6 @@
 """Open each row's files as its jobs will, without reading their pixels."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from stainplex.errors import Problems, StainplexError
 from stainplex.formats.cell_tables.read import open_cell_table
@@ -15,9 +14,10 @@ from stainplex.formats.slide import open_slide
 from stainplex.formats.transform import read_matrix
 from stainplex.nets.model_folder import read_card
 from stainplex.pairs.channels import kept_channels, matched_channels
+from stainplex.plan.paths import STAINING_MODEL, refuse_own_result
 from stainplex.plan.sources import cells_source, he_source, multiplex_source
 from stainplex.plan.study import Study
-from stainplex.plan.training import MODEL, fitted_pairs, parent_model
+from stainplex.plan.training import fitted_pairs, parent_model
 from stainplex.staining.model import load_model
 from stainplex.staining.resolution import check_upsampling
 from stainplex.study.samples import FILE_COLUMNS, Sample
@@ -43,7 +43,7 @@ class FileChecker:
             with problems.gathering(f"model {name}"):
                 self._check_source(name)
         with problems.gathering("cell_types"):
-            _refuse_own_result(config.cell_types.from_, Path("results/cell_types"))
+            refuse_own_result(config.cell_types.from_, "results/cell_types")
         if config.tokens.from_:
             with problems.gathering("tokens"):
                 read_card(config.tokens.from_, TokenCard)
@@ -89,7 +89,7 @@ class FileChecker:
         if settings.from_:
             del self.input_mpp[model]
         source = settings.from_ or settings.finetune
-        _refuse_own_result(source, Path(MODEL.format(model=model)))
+        refuse_own_result(source, STAINING_MODEL.format(model=model))
         # Another model of this study is waited for, so it need not be there yet.
         if source and not parent_model(self.study, model):
             self.input_mpp[model] = load_model(source).card.input_mpp
@@ -137,11 +137,3 @@ class FileChecker:
             read_matrix(row.transform)
         elif found.mpps.keys() == {"he", "multiplex"}:
             fit_landmarks(row.transform, found.mpps["he"], found.mpps["multiplex"])
-
-
-def _refuse_own_result(source: Path | None, result: Path) -> None:
-    if source and source.resolve().is_relative_to(result.resolve()):
-        raise StainplexError(
-            f"{source} is the result that it would replace; copy it out of results/, "
-            "and name the copy"
-        )

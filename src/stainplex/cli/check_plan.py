@@ -13,6 +13,7 @@ from stainplex.plan.outcomes import score_outcome
 from stainplex.plan.raman import raman_maps
 from stainplex.plan.study import Study
 from stainplex.plan.tokens import token_file, token_files
+from stainplex.report import words
 
 NAMES_SHOWN = 3
 Step = tuple[str, str]
@@ -27,7 +28,7 @@ def what_will_run(study: Study) -> list[str]:
 def counted(names: Sequence[str], noun: str) -> str:
     """`5 pairs (A, B, C, …)`"""
     shown = ", ".join(names[:NAMES_SHOWN]) + (", …" if names[NAMES_SHOWN:] else "")
-    return f"{len(names):,} {noun}{'' if len(names) == 1 else 's'}{shown and f' ({shown})'}"
+    return words.counted(len(names), noun) + (shown and f" ({shown})")
 
 
 def _staining(study: Study) -> Iterator[Step]:

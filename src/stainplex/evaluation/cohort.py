@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from stainplex.evaluation.baseline import baseline_terms, predict_baseline
 from stainplex.formats.multiplex import Multiplex, open_multiplex
 from stainplex.formats.prepared import Pair
 from stainplex.formats.slide import Slide, open_slide
-from stainplex.imaging.scaling import Scaling
+from stainplex.imaging.scaling import FULL_SCALE, Scaling
 from stainplex.imaging.tiling import Box, Tile, tile_grid
 
 TILE_PX = 1024
 HALO_PX = 64
-FULL_SCALE = 255
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,12 @@ class Predictions:
     """By sample."""
     baseline: Mapping[str, list[float]] = field(default_factory=dict)
     """Each marker's coefficients, where the model has them."""
+
+    @classmethod
+    def of_model(cls, card: Any, rows: Sequence[Mapping[str, str]], images: Sequence[Path]) -> Self:
+        """From a staining model's card, and the image that it made of each row's `sample`."""
+        by_sample = {row["sample"]: path for row, path in zip(rows, images, strict=True)}
+        return cls(card.markers, card.output_mpp, card.scaling, by_sample, card.baseline)
 
     def linear(self, marker: str, scaled: np.ndarray) -> np.ndarray:
         """In the instrument's units, where the model knows them."""

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scanpy
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import SubFigure
 
 from stainplex.plots import style
+from stainplex.plots.charts import figure_at
 
 PERPLEXITY = 50
 MIN_CELLS = 10
@@ -66,14 +67,15 @@ def _scaled(cells: pd.DataFrame) -> pd.DataFrame:
 def draw_embeddings(path: Path, cohorts: Mapping[str, pd.DataFrame]) -> None:
     """For each cohort: the cells by source, then each marker as measured and as virtual."""
     rows = [-(-2 * (1 + own.shape[1]) // PANEL_COLUMNS) for own in cohorts.values()] or [1]
-    figure = Figure((PANEL_INCHES * PANEL_COLUMNS, PANEL_INCHES * (sum(rows) + 0.2 * len(rows))))
-    parts = figure.subfigures(len(rows), squeeze=False, height_ratios=rows).flat
-    for part, count, (name, cells) in zip(parts, rows, cohorts.items(), strict=False):
-        part.suptitle(f"{name}: markers from 0 (dark) to their 99th percentile", parse_math=False)
-        _draw_cohort(part, count, cells)
-    if not cohorts:
-        figure.suptitle("The test pairs have too few different cells for a t-SNE")
-    figure.savefig(path, dpi=100)
+    height = PANEL_INCHES * (sum(rows) + 0.2 * len(rows))
+    with figure_at(path, PANEL_INCHES * PANEL_COLUMNS, height) as figure:
+        figure.set_layout_engine("none")
+        parts = figure.subfigures(len(rows), squeeze=False, height_ratios=rows).flat
+        for part, count, (name, cells) in zip(parts, rows, cohorts.items(), strict=False):
+            part.suptitle(f"{name}: markers from 0 (dark) to their 99th percentile")
+            _draw_cohort(part, count, cells)
+        if not cohorts:
+            figure.suptitle("The test pairs have too few different cells for a t-SNE")
 
 
 def _draw_cohort(part: SubFigure, rows: int, cells: pd.DataFrame) -> None:
@@ -88,5 +90,5 @@ def _draw_cohort(part: SubFigure, rows: int, cells: pd.DataFrame) -> None:
             axes.scatter(x[own], y[own], c=style.COLOURS[number], **dots)
         else:
             axes.scatter(x[own], y[own], c=cells[marker][own], vmin=0, vmax=1, **dots)
-        axes.set_title(f"{marker or 'Cells'}, {side}", fontsize=9, parse_math=False)
+        axes.set_title(f"{marker or 'Cells'}, {side}", fontsize=9)
         axes.set_axis_off()

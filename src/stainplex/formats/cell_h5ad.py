@@ -12,6 +12,7 @@ from anndata.io import read_elem
 from numpy.typing import ArrayLike
 
 from stainplex.errors import StainplexError
+from stainplex.formats.unpack import refuse_swelling
 from stainplex.formats.verdicts import Verdict
 from stainplex.formats.versions import refuse_newer
 
@@ -88,6 +89,19 @@ def read_cells(path: str | Path, values: bool = True) -> AnnData:
         raise StainplexError(f"{path}: was not written by stainplex; give it as `cells`.")
     refuse_newer(path, version, FORMAT_VERSION)
     return cells
+
+
+def read_any_h5ad(path: Path) -> AnnData:
+    """A user's file. It is read whole, and HDF5 may state arrays far larger than it stores."""
+    sizes: list[int] = []
+    try:
+        with h5py.File(path) as file:
+            file.visititems(lambda _, node: sizes.append(getattr(node, "nbytes", 0)))
+        refuse_swelling(path, path.stat().st_size, sum(sizes))
+        return read_h5ad(path)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise StainplexError(f"{path}: cannot be read as AnnData ({cause}); check it.") from None
 
 
 def read_cell_types(path: str | Path) -> list[str]:

@@ -94,6 +94,10 @@ class Multiplex(Raster):
             resample(levels, self._axes(mpp), x, y, window)
         return window
 
+    def is_measured(self, x: int, y: int, width: int, height: int, mpp: float) -> np.ndarray:
+        """Which pixels of a window have a value, as bool (height, width)."""
+        return np.isfinite(self.select(self.markers[:1]).read(x, y, width, height, mpp)[0])
+
     def _plane(self, channel: Channel) -> int:
         if channel.plane is None:
             raise StainplexError(

@@ -12,11 +12,11 @@ import shapely
 
 from stainplex.errors import StainplexError
 from stainplex.formats.outlines import BATCH_ROWS, Outlines
+from stainplex.formats.region_shapes import object_type, parsing_shapes
 from stainplex.formats.unpack import BLOCK_BYTES, open_bytes
 
 MAX_BYTES = 4 << 30
 MAX_OUTLINE_VERTICES = 10_000_000
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 @dataclass
@@ -52,8 +52,7 @@ class JsonObjects:
         return None
 
     def _take_feature(self, feature: dict[str, Any]) -> None:
-        properties = feature.get("properties") or {}
-        kind = properties.get("objectType") or properties.get("object_type") or "annotation"
+        kind = object_type(feature)
         geometry = (self.prefer_nuclei and feature.get("nucleusGeometry")) or feature["geometry"]
         if geometry and kind in ("annotation", "detection", "cell"):
             shape = shapely.geometry.shape(geometry)
@@ -74,16 +73,11 @@ def read_json_objects(path: Path, prefer_nuclei: bool) -> JsonObjects:
         raise StainplexError(f"{path}: is over {MAX_BYTES >> 30} GB; give a label image instead")
     _refuse_endless_outline(path)
     objects = JsonObjects(prefer_nuclei)
-    try:
+    with parsing_shapes(path, "neither GeoJSON features nor HoVer-Net's JSON"):
         rest = json.loads(path.read_text("utf-8-sig"), object_hook=objects.take)
         if isinstance(rest, dict) and "nuc" in rest:
             objects.magnification = float(rest.get("mag") or 0) or None
         _check_nothing_is_left(rest)
-    except (*_MALFORMED, shapely.errors.ShapelyError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip()
-        raise StainplexError(
-            f"{path}: is neither GeoJSON features nor HoVer-Net's JSON ({cause}); export it again"
-        ) from None
     return objects
 
 

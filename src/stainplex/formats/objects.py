@@ -10,9 +10,10 @@ import shapely
 from stainplex.errors import StainplexError
 from stainplex.formats.label_image import label_image_size, read_label_image
 from stainplex.formats.object_json import read_json_objects
-from stainplex.formats.outlines import Outlines, scale_and_shift
+from stainplex.formats.outlines import Outlines
 from stainplex.formats.raster import Raster
 from stainplex.formats.source import decoding, file_kind
+from stainplex.imaging.affine import scale_and_shift
 from stainplex.imaging.tiling import Box
 
 LARGEST_UM = 250

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from pyarrow import parquet
 
 from stainplex.formats.arrow_columns import blobs, numbers
 from stainplex.formats.versions import refuse_newer
+from stainplex.imaging.affine import apply
 
 FORMAT_VERSION = 1
 BATCH_ROWS = 8192
@@ -40,31 +42,16 @@ class Outlines(NamedTuple):
     def of_centres(cls, centres_um: np.ndarray) -> "Outlines":
         return cls(centres_um, np.full(len(centres_um), None))
 
-    @classmethod
-    def of_shapes(cls, shapes: np.ndarray) -> "Outlines":
-        return cls(shapely.get_coordinates(shapely.centroid(shapes)), shapes)
-
     def where(self, chosen: np.ndarray) -> "Outlines":
         return Outlines(*(None if column is None else column[chosen] for column in self))  # type: ignore[arg-type]
 
     def moved(self, matrix: np.ndarray) -> "Outlines":
         """After an affine 3 × 3 matrix, which acts on columns (x, y, 1)."""
-
-        def move(points: np.ndarray) -> np.ndarray:
-            return move_points(points, matrix)
-
+        move = partial(apply, matrix)
         nuclei = None if self.nuclei is None else shapely.transform(self.nuclei, move)
         return Outlines(
             move(self.centres_um), shapely.transform(self.shapes, move), nuclei, self.rows
         )
-
-
-def move_points(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return points @ matrix[:2, :2].T + matrix[:2, 2]
-
-
-def scale_and_shift(scale: float, shift: np.ndarray) -> np.ndarray:
-    return np.array([[scale, 0, shift[0]], [0, scale, shift[1]], [0, 0, 1]])
 
 
 def write_outlines(path: Path, batches: Iterable[Outlines], **facts: Any) -> int:

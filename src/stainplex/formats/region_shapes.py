@@ -2,16 +2,37 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
 import shapely
 from defusedxml import ElementTree
 from shapely import affinity
 
+from stainplex.errors import StainplexError
+
 Shape = tuple[str, shapely.Geometry]
 UNCLASSIFIED = "Unclassified"
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
+
+
+@contextmanager
+def parsing_shapes(path: Path, verdict: str) -> Iterator[None]:
+    """Whatever a malformed file raises becomes one error, which says that it is `verdict`."""
+    try:
+        yield
+    except (*_MALFORMED, ParseError, shapely.errors.ShapelyError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip()
+        raise StainplexError(f"{path}: is {verdict} ({cause}); export it again") from None
+
+
+def object_type(feature: dict[str, Any]) -> str:
+    """Of a GeoJSON feature, as either generation of QuPath states it."""
+    properties = feature.get("properties") or {}
+    return properties.get("objectType") or properties.get("object_type") or "annotation"
 
 
 def parse_shapes(text: str) -> tuple[str, Iterator[Shape]]:
@@ -37,8 +58,7 @@ def _qupath_shapes(document: Any) -> Iterator[Shape]:
     features = document if isinstance(document, list) else document.get("features", [document])
     for feature in features:
         properties, geometry = feature.get("properties") or {}, feature["geometry"]
-        kind = properties.get("objectType") or properties.get("object_type") or "annotation"
-        if geometry and kind == "annotation":
+        if geometry and object_type(feature) == "annotation":
             for part in shapely.get_parts(shapely.geometry.shape(geometry)):
                 if shapely.get_dimensions(part) == 2:
                     yield _qupath_class(properties), valid_area(part)

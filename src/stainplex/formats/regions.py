@@ -6,24 +6,21 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
-from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import shapely
-from shapely import affinity
 
 from stainplex.errors import StainplexError
-from stainplex.formats.region_shapes import parse_shapes
+from stainplex.formats.region_shapes import parse_shapes, parsing_shapes
 from stainplex.formats.regions_settings import RegionSettings
 from stainplex.formats.table_header import column_key, list_names, open_text
 from stainplex.formats.unpack import BLOCK_BYTES
 from stainplex.formats.xml_limits import check_xml
+from stainplex.imaging.affine import apply, scale_and_shift
 
 MAX_CHARACTERS = 500_000_000
 MAX_VERTICES = 10_000_000
 ROLES = tuple(RegionSettings.model_fields)
-
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, ParseError)
 
 
 @dataclass(frozen=True)
@@ -38,8 +35,8 @@ class Regions:
 
     def transformed(self, matrix: np.ndarray) -> Self:
         """The regions moved by an affine 3×3 matrix, which acts on columns (x, y, 1)."""
-        terms = [*matrix[:2, :2].ravel(), *matrix[:2, 2]]
-        moved = {role: affinity.affine_transform(getattr(self, role), terms) for role in ROLES}
+        move = partial(apply, matrix)
+        moved = {role: shapely.transform(getattr(self, role), move) for role in ROLES}
         return replace(self, **{role: shapely.make_valid(area) for role, area in moved.items()})
 
 
@@ -78,15 +75,10 @@ def read_classes(path: Path) -> tuple[str, dict[str, shapely.Geometry]]:
     text = _read_within_limits(path)
     check_xml(path, text.lstrip())
     parts = defaultdict(list)
-    try:
+    with parsing_shapes(path, "not QuPath GeoJSON, HALO XML or ASAP XML"):
         tool, shapes = parse_shapes(text)
         for name, area in shapes:
             parts[name.strip()].append(area)
-    except (*_MALFORMED, shapely.errors.ShapelyError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip()
-        raise StainplexError(
-            f"{path}: is not QuPath GeoJSON, HALO XML or ASAP XML ({cause}); export it again."
-        ) from None
     return tool, {name: shapely.disjoint_subset_union_all(areas) for name, areas in parts.items()}
 
 
@@ -126,7 +118,6 @@ def _placed(
 ) -> Regions:
     # QuPath and HALO crop a slide to OpenSlide's bounds. ASAP shows all of it.
     x_px, y_px = (0, 0) if tool == "ASAP" else bounds_origin_px
-    x_um, y_um = x_px * mpp - origin_um[0], y_px * mpp - origin_um[1]
     frame = f"{tool}, pixels of {mpp:g} µm from level-0 pixel ({x_px}, {y_px})"
-    matrix = np.array([[mpp, 0, x_um], [0, mpp, y_um], [0, 0, 1]])
+    matrix = scale_and_shift(mpp, np.multiply((x_px, y_px), mpp) - origin_um)
     return Regions(**areas, frame=frame).transformed(matrix)

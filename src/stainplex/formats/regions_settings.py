@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from stainplex.settings import Names, Settings
+from stainplex.settings import Names, Settings, refuse_shared
 
 
 class RegionSettings(Settings):
@@ -17,9 +17,5 @@ class RegionSettings(Settings):
 
     @model_validator(mode="after")
     def _each_class_has_one_meaning(self) -> Self:
-        roles: dict[str, str] = {}
-        for role, names in self:
-            for name in names:
-                if (other := roles.setdefault(name.casefold(), role)) != role:
-                    raise ValueError(f"the class {name!r} is both {other} and {role}; keep one")
+        refuse_shared(dict(self))
         return self

@@ -36,9 +36,9 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _read_h5ad(path: Path) -> pd.DataFrame:
-    from anndata import read_h5ad
+    from stainplex.formats.cell_h5ad import read_any_h5ad
 
-    data = read_h5ad(path)
+    data = read_any_h5ad(path)
     table = data.to_df()
     if data.obs_names.name in NAMES:
         return table

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from stainplex.errors import StainplexError
+from stainplex.imaging.affine import stretches
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1_000_000
@@ -78,7 +79,7 @@ def checked_matrix(path: Path, matrix: np.ndarray) -> np.ndarray:
             f"{path}: the last row of `matrix` is not 0, 0, 1; "
             "give an affine matrix with the shift in its last column."
         )
-    most, least = np.linalg.svd(matrix[:2, :2], compute_uv=False)
+    most, least = stretches(matrix)
     if most > MAX_SCALE or least < 1 / MAX_SCALE:
         raise StainplexError(
             f"{path}: scales the multiplex by {least:.3g} to {most:.3g}, past the limit of "

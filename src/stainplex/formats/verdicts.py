@@ -9,6 +9,8 @@ Level = Literal["unreliable", "untested", "regional", "reliable"]
 WORST_FIRST: tuple[Level, ...] = get_args(Level)
 AS_GOOD = "nuclear density and colour alone do about as well"
 OFF_SCALE = "far dimmer or brighter than measured, which upsets cell types"
+NOTABLY_UNFAMILIAR = 0.1
+"""The share of unfamiliar tissue from which a slide is flagged."""
 
 
 class Verdict(BaseModel):

@@ -10,6 +10,9 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveFloat, model_validator
 
+FULL_SCALE = 255
+"""What 1 is in a stained image."""
+
 
 class MarkerScale(BaseModel):
     """One marker's statistics. `floor` maps to 0 and `clip` to 1, both in instrument units."""
@@ -72,3 +75,8 @@ class Scaling(BaseModel):
         """0 to 1 back to instrument units. It is not linear: invert pixels, then average."""
         planes = zip(self.channels, scaled, strict=True)
         return np.stack([channel.invert(plane) for channel, plane in planes])
+
+
+def as_grey(scaled: np.ndarray) -> np.ndarray:
+    """From 0 to 1 to the levels of a stained image. NaN is black."""
+    return np.nan_to_num(scaled * FULL_SCALE).round().astype(np.uint8)

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from stainplex.errors import StainplexError
+from stainplex.imaging.filters import disc
 from stainplex.imaging.tiling import Box, map_ordered, tile_grid
 from stainplex.jobs.progress import progress
 
@@ -38,7 +39,7 @@ class TissueMask:
         return int(np.count_nonzero(self.mask)) * self.mpp**2 / 1e6
 
     def grown(self, margin_um: float) -> "TissueMask":
-        grown = cv2.dilate(self.mask.view(np.uint8), _disc(margin_um / self.mpp))
+        grown = cv2.dilate(self.mask.view(np.uint8), disc(math.ceil(margin_um / self.mpp)))
         return TissueMask(grown.view(bool), self.mpp)
 
     def under(self, box: Box, mpp: float) -> np.ndarray:
@@ -88,7 +89,8 @@ def tissue_in_overview(rgb: np.ndarray, mpp: float, name: str) -> TissueMask:
     red, green, blue = cv2.split(rgb)
     tint = cv2.subtract(cv2.max(red, blue), green)
     stained = tint > _glass_tint(tint, green) + MIN_TINT
-    joined = cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_CLOSE, _disc(GAP_UM / 2 / mpp))
+    gap = disc(math.ceil(GAP_UM / 2 / mpp))
+    joined = cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_CLOSE, gap)
     mask = _without_pieces(joined.view(bool), min(MIN_FRAGMENT_UM2 / mpp**2, joined.size / 4))
     if not mask.any():
         raise StainplexError(
@@ -113,7 +115,3 @@ def _without_pieces(mask: np.ndarray, below_px: float) -> np.ndarray:
     keep = stats[:, cv2.CC_STAT_AREA] >= below_px
     keep[0] = False
     return keep[labels.view(np.int32)]
-
-
-def _disc(radius_px: float) -> np.ndarray:
-    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * math.ceil(radius_px) + 1,) * 2)

@@ -2,19 +2,17 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from stainplex.plots.charts import figure_at
 from stainplex.plots.style import COLOURS, INK, PAPER
+from stainplex.stats.concordance import METRICS
 
-METRICS = {"auroc": "AUROC", "c_index": "C-index"}
 RISKS = {"low": COLOURS[0], "high": COLOURS[5]}
 GREY, PANELS_IN_A_ROW = "#888888", 4
 
@@ -23,13 +21,12 @@ def draw_scores(path: Path, scores: pd.DataFrame, titles: Sequence[str]) -> None
     """The first of `titles` stands above the figure, and the others below it."""
     cohorts = list(scores[scores["metric"].isin(METRICS)].groupby("cohort", sort=False))
     heights = [1.1 + 0.32 * len(rows) for _, rows in cohorts]
-    with _style():
-        figure = Figure((10, 0.9 + sum(heights)), layout="constrained")
+    with figure_at(path, 10, 0.9 + sum(heights)) as figure:
         grid = figure.subplots(len(cohorts), 2, sharey="row", squeeze=False, height_ratios=heights)
         for (left, right), (cohort, rows) in zip(grid, cohorts, strict=True):
             _draw_cohort(left, right, cohort, rows)
         key = "Bars are 95 % intervals. Blue where the interval lies above the dotted line."
-        _save(path, figure, [*titles, key])
+        _entitle(figure, [*titles, key])
 
 
 def draw_confusion(path: Path, table: pd.DataFrame, titles: Sequence[str]) -> None:
@@ -41,22 +38,9 @@ def draw_kaplan_meier(path: Path, table: pd.DataFrame, titles: Sequence[str]) ->
 
 
 def draw_unscored(path: Path, titles: Sequence[str]) -> None:
-    with _style():
-        figure = Figure((7, 2), layout="constrained")
+    with figure_at(path, 7, 2) as figure:
         figure.text(0.5, 0.55, "No new patient has an outcome: none is scored.", ha="center")
-        _save(path, figure, titles)
-
-
-def _style() -> AbstractContextManager:
-    """A user's `$` stays text."""
-    return rc_context(
-        {
-            "text.parse_math": False,
-            "axes.titlesize": "medium",
-            "axes.spines.top": False,
-            "axes.spines.right": False,
-        }
-    )
+        _entitle(figure, titles)
 
 
 def _draw_cohort(left: Axes, right: Axes, cohort: str, rows: pd.DataFrame) -> None:
@@ -95,12 +79,11 @@ def _draw_panels(
     panels = list(table.groupby(["cohort", "arm"], sort=False))
     rows = -(-len(panels) // PANELS_IN_A_ROW)
     columns = -(-len(panels) // rows)
-    with _style():
-        figure = Figure((max(6, 3.3 * columns), 0.9 + 3.2 * rows))
+    with figure_at(path, max(6, 3.3 * columns), 0.9 + 3.2 * rows) as figure:
         figure.set_layout_engine("constrained", hspace=0.08)
         for number, ((cohort, arm), own) in enumerate(panels, 1):
             draw(figure.add_subplot(rows, columns, number, title=f"{arm} ({cohort})"), own)
-        _save(path, figure, titles)
+        _entitle(figure, titles)
 
 
 def _draw_matrix(axes: Axes, rows: pd.DataFrame) -> None:
@@ -125,19 +108,19 @@ def _draw_curves(axes: Axes, rows: pd.DataFrame) -> None:
         axes.plot(censored["time"], censored["survival"], "|", color=colour)
     p_value = rows["log_rank_p"].iloc[0]
     test = f"log-rank p = {p_value:.2g}" if np.isfinite(p_value) else "no log-rank test"
-    below: dict[str, Any] = {
-        "loc": "upper center",
-        "bbox_to_anchor": (0.5, -0.22),
-        "frameon": False,
-    }
-    axes.legend(title=test, fontsize="small", title_fontsize="small", **below)
+    axes.legend(
+        title=test,
+        fontsize="small",
+        title_fontsize="small",
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.22),
+    )
     axes.set(xlabel="Time", ylabel="Share without the event", ylim=(0, 1.03), xlim=(0, None))
 
 
-def _save(path: Path, figure: Figure, titles: Sequence[str]) -> None:
+def _entitle(figure: Figure, titles: Sequence[str]) -> None:
     characters = int(14 * figure.get_figwidth())
     figure.suptitle(titles[0])
     figure.supxlabel(
         "\n".join(textwrap.fill(line, characters) for line in titles[1:]), size="small"
     )
-    figure.savefig(path, dpi=110)

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from stainplex.formats.table import cell_key
 from stainplex.formats.table_header import column_key
-from stainplex.settings import Names, Settings
+from stainplex.settings import Names, Settings, refuse_shared
 from stainplex.study.names import nearest
 from stainplex.study.samples import MAIN_COHORT
 
@@ -65,11 +65,7 @@ class OutcomeSettings(Settings):
     @field_validator("classes")
     @classmethod
     def _each_once(cls, classes: dict[str, Names]) -> dict[str, Names]:
-        owners: dict[str, str] = {}
-        for name, labels in classes.items():
-            for label in labels:
-                if (other := owners.setdefault(cell_key(label), name)) != name:
-                    raise ValueError(f"{label!r} is in {other!r} and {name!r}; keep one")
+        refuse_shared(classes, cell_key)
         return classes
 
     @model_validator(mode="after")

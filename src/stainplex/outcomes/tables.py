@@ -8,6 +8,7 @@ import pandas as pd
 
 from stainplex.outcomes.cases import has_outcome, was_trained_on
 from stainplex.outcomes.scores import Arms
+from stainplex.stats.concordance import METRICS
 
 NO_OUTCOME = "no outcome: predicted, but not scored"
 TRAINED_ON = "trained on: the models know a patient of this name, who is predicted but not scored"
@@ -64,7 +65,7 @@ def with_verdicts(table: pd.DataFrame, verdicts: Mapping[str, tuple[str, str]]) 
 
 def added_value(scores: pd.DataFrame) -> Iterator[str]:
     """The answer to whether virtual markers add anything, in each cohort."""
-    fused = scores[(scores["arm"] == "fused") & scores["metric"].isin(["c_index", "auroc"])]
+    fused = scores[(scores["arm"] == "fused") & scores["metric"].isin(METRICS)]
     for row in fused.dropna(subset="difference").itertuples():
         answer = "add to H&E" if row.difference_low > 0 else "are not shown to add anything to H&E"
         doubt = f" That {row.note}." if row.note else ""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stainplex.pairs.poses import Extent, apply
+from stainplex.imaging.affine import apply
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.template import Candidate
 
 FOUND_SCORE = 2.0

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stainplex.pairs.poses import Extent, affine, stretches
+from stainplex.imaging.affine import affine, stretches
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.signals import Plane
 
 MAX_R2 = 0.9  # keeps a chance fit of a few blobs from counting as near certainty

@@ -7,16 +7,16 @@ import numpy as np
 
 from stainplex.formats.slide import Slide
 from stainplex.formats.transform import Transform
+from stainplex.imaging.affine import apply
 from stainplex.imaging.stains import haematoxylin
 from stainplex.imaging.tiling import Box
-from stainplex.pairs.poses import Extent, apply
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.prepare import warp_he
 from stainplex.pairs.signals import Signal
 from stainplex.plots import style
+from stainplex.plots.panels import GAP_PX, LINE_PX, titled
 
 PANEL_PX = 400
-GAP_PX = 8
-LINE_PX = 22
 LINE_CHARACTERS = 150
 CLOSE_UP_UM = 160
 CLOSE_UP_PX = 80
@@ -112,10 +112,7 @@ def _place(slide: Slide, field: Extent, matrix: np.ndarray) -> tuple[np.ndarray,
 def _panel(picture: np.ndarray, mpp: float, title: str) -> np.ndarray:
     picture = picture.copy()
     style.draw_scale_bar(picture, mpp)
-    margins = (LINE_PX + GAP_PX, GAP_PX, GAP_PX, GAP_PX)
-    panel = cv2.copyMakeBorder(picture, *margins, cv2.BORDER_CONSTANT, value=style.rgb(style.PAPER))
-    style.draw_text(panel, title, GAP_PX, LINE_PX)
-    return panel
+    return titled(picture, title)
 
 
 def _banner(sample: str, transform: Transform, width_px: int) -> np.ndarray:
@@ -126,7 +123,7 @@ def _banner(sample: str, transform: Transform, width_px: int) -> np.ndarray:
     ]
     lines = ["   |   ".join(facts), *textwrap.wrap(transform.reason, LINE_CHARACTERS)]
     colour = style.rgb(ACCEPTED if transform.accepted else REJECTED)
-    banner = np.full((LINE_PX * len(lines) + 2 * GAP_PX, width_px, 3), colour, np.uint8)
+    banner = np.full((LINE_PX * len(lines) + 4 * GAP_PX, width_px, 3), colour, np.uint8)
     for row, line in enumerate(lines, 1):
         style.draw_text(banner, line, GAP_PX, row * LINE_PX + 2, style.PAPER)
     return banner

@@ -6,9 +6,10 @@ from functools import partial
 import cv2
 import numpy as np
 
+from stainplex.imaging.affine import apply
 from stainplex.imaging.tiling import map_ordered, tile_grid
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.information import RIGID_STIFFNESS, Comparison, Patch, information, refine
-from stainplex.pairs.poses import Extent, apply
 from stainplex.pairs.signals import BAND_HALO_PX, Signal
 from stainplex.pairs.template import Template
 

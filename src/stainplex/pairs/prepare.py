@@ -9,9 +9,10 @@ import numpy as np
 from stainplex.formats.multiplex import Multiplex
 from stainplex.formats.ome_writer import write_image, write_ome_tiff
 from stainplex.formats.slide import Slide
+from stainplex.imaging.affine import pixels_to_um
 from stainplex.imaging.tiling import Box, map_ordered, tile_grid
 from stainplex.jobs.progress import progress
-from stainplex.pairs.poses import Extent, affine
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.signals import pixel_box
 
 FINEST_HE_MPP = 0.25
@@ -86,7 +87,7 @@ def warp_he(slide: Slide, matrix: np.ndarray, box: Box, mpp: float) -> np.ndarra
 
 
 def _grid_to_um(box: Box, mpp: float) -> np.ndarray:
-    return affine(np.eye(2) * mpp, (-0.5 - box.x, -0.5 - box.y))
+    return pixels_to_um(mpp, (box.x * mpp, box.y * mpp))
 
 
 def _uncovered(slide: Slide, to_he: np.ndarray, box: Box) -> np.ndarray:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stainplex.formats.transform import Transform
+from stainplex.imaging.affine import apply
 from stainplex.imaging.tiling import map_ordered
 from stainplex.jobs.progress import progress
 from stainplex.pairs import gate
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.information import information
 from stainplex.pairs.polish import polish
-from stainplex.pairs.poses import Extent, apply
 from stainplex.pairs.search import RIGID, STRETCHED
 from stainplex.pairs.signals import Signal
 from stainplex.pairs.template import Candidate, Template

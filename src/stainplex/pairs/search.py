@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
-from stainplex.pairs.poses import Extent, affine, turn
+from stainplex.imaging.affine import affine, turn
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.signals import Plane
 
 ANGLE_STEP_PX = 3.0  # how far the template's corners move from one angle to the next

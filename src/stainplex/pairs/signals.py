@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
+from stainplex.imaging.affine import pixels_to_um
 from stainplex.imaging.stains import haematoxylin
 from stainplex.imaging.tiling import Box
-from stainplex.pairs.poses import Extent, affine
+from stainplex.pairs.extent import Extent
 
 if TYPE_CHECKING:
     from stainplex.formats.multiplex import Multiplex
@@ -40,7 +41,7 @@ class Plane:
 
     @property
     def to_um(self) -> np.ndarray:
-        return affine(np.eye(2) * self.mpp, (-0.5, -0.5), self.origin_um)
+        return pixels_to_um(self.mpp, self.origin_um)
 
     def warped(self, to_um: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The values on a grid whose pixels `to_um` takes to this plane's µm; zero outside."""

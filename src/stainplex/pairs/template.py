@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stainplex.imaging.tiling import tile_grid
+from stainplex.pairs.extent import Extent
 from stainplex.pairs.information import Comparison, Patch, information, refine
-from stainplex.pairs.poses import Extent
 from stainplex.pairs.search import search
 from stainplex.pairs.signals import BAND_HALO_PX, Plane, Signal, octave_bands
 

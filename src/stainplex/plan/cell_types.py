@@ -4,11 +4,11 @@ Each source of cells has a typer: `measured`, and each model. Values from anothe
 not pseudo-cells, so a study with both kinds has one more, `measured/tables`.
 """
 
-import re
 from typing import Any
 
 from stainplex.cells.types.settings import Condition
 from stainplex.plan.config import MEASURED
+from stainplex.plan.paths import STAINING_MODEL, any_of
 from stainplex.plan.regions import described, transform_files
 from stainplex.plan.study import Study
 
@@ -49,7 +49,7 @@ def fit_cell_types(study: Study, typer: str) -> dict[str, Any]:
 
 
 def fit_cell_types_inputs(study: Study, typer: str) -> dict[str, Any]:
-    model = {"model": f"results/models/{typer}"} if typer in study.models else {}
+    model = {"model": STAINING_MODEL.format(model=typer)} if typer in study.models else {}
     return _sample_files(study, _fitted(study, typer)) | model
 
 
@@ -80,8 +80,7 @@ def table_typer(study: Study) -> str:
 
 def table_only_pattern(study: Study) -> str:
     """Matches the samples whose cells have no image, and so no outlines to export."""
-    names = [name for name in study.measured if not study.samples[name].multiplex]
-    return "|".join(map(re.escape, names)) or "(?!)"
+    return any_of(name for name in study.measured if not study.samples[name].multiplex)
 
 
 def _is_for_images(study: Study, typer: str) -> bool:

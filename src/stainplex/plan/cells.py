@@ -7,6 +7,7 @@ from typing import Any
 from stainplex.formats.cell_tables.dialects import sidecars
 from stainplex.plan.cell_types import score_files, typer_folder
 from stainplex.plan.pairs import PAIR_FILES
+from stainplex.plan.paths import CELLS, stained_file
 from stainplex.plan.regions import excluded_source, transform_files
 from stainplex.plan.sources import cells_source, he_source, multiplex_source
 from stainplex.plan.study import Study
@@ -30,7 +31,7 @@ def source_samples(study: Study) -> dict[str, list[str]]:
 def cell_files(study: Study) -> list[str]:
     sources = source_samples(study)
     tables = [
-        f"results/cells/{key}/{name}.h5ad" for key, names in sources.items() for name in names
+        CELLS.format(source=key, sample=name) for key, names in sources.items() for name in names
     ]
     return tables + score_files(study) + [NETWORK] * _trains(study)
 
@@ -89,9 +90,8 @@ def virtual_cells(study: Study, model: str, sample: str) -> dict[str, Any]:
 
 
 def virtual_cells_inputs(study: Study, model: str, sample: str) -> dict[str, str]:
-    top = "work" if study.samples[sample].is_pair else "results"
     inputs = {
-        "stained": f"{top}/stained/{model}/{sample}.ome.tif",
+        "stained": stained_file(study, sample, model),
         "nuclei": NUCLEI.format(sample=sample),
         "typer": typer_folder(study, model),
     }

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -24,7 +25,7 @@ from stainplex.outcomes.patch_settings import PatchSettings
 from stainplex.outcomes.settings import OutcomeSettings
 from stainplex.pairs.settings import RegisterSettings
 from stainplex.raman.settings import RamanSettings
-from stainplex.settings import Names, Settings
+from stainplex.settings import Names, Settings, refuse_repeats
 from stainplex.staining.settings import ModelSettings
 from stainplex.staining.stain_settings import StainSettings
 from stainplex.study.names import check_distinct, check_name, nearest
@@ -56,7 +57,7 @@ class Config(Cohort):
     samples: Path = Path("samples.csv")
     patients: Annotated[list[PatientSheet], BeforeValidator(_as_sheets)] | None = None
     seed: NonNegativeInt = Field(0, lt=2**32)
-    markers: Names | None = Field(None, min_length=1)
+    markers: Annotated[Names | None, AfterValidator(refuse_repeats)] = Field(None, min_length=1)
     regions: RegionSettings = RegionSettings()
     split: SplitSettings = SplitSettings()
     cohorts: dict[str, Cohort] = Field(default_factory=dict)
@@ -83,13 +84,6 @@ class Config(Cohort):
         except StainplexError as error:
             raise ValueError(error) from None
         return named
-
-    @field_validator("markers")
-    @classmethod
-    def _each_once(cls, markers: Names | None) -> Names | None:
-        if twice := [name for name in markers or () if markers and markers.count(name) > 1]:
-            raise ValueError(f"{twice[0]!r} is listed twice; keep one")
-        return markers
 
     @model_validator(mode="after")
     def _model_is_listed(self) -> Self:

@@ -6,6 +6,7 @@ from typing import Any
 
 from stainplex.plan.cell_types import has_typer
 from stainplex.plan.pairs import pair_files
+from stainplex.plan.paths import STAINING_MODEL, stained_file
 from stainplex.plan.study import Study
 from stainplex.plan.training import pair_rows
 
@@ -36,8 +37,8 @@ def evaluation_files(study: Study) -> list[str]:
 def compared_files(study: Study) -> dict[str, Any]:
     """The inputs of a job that sets a model's virtual images beside the measured ones."""
     names = scored_pairs(study)
-    stained = [f"work/stained/{{model}}/{name}.ome.tif" for name in names]
-    return {**pair_files(names), "stained": stained, "model": "results/models/{model}"}
+    stained = [stained_file(study, name, "{model}") for name in names]
+    return {**pair_files(names), "stained": stained, "model": STAINING_MODEL}
 
 
 def score_model(study: Study, model: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from stainplex.formats.table_header import column_key
 from stainplex.plan.cell_types import has_typer
 from stainplex.plan.cells import source_samples
 from stainplex.plan.config import MEASURED
+from stainplex.plan.paths import CELLS
 from stainplex.plan.regions import regions_source, transform_files
 from stainplex.plan.sources import he_source
 from stainplex.plan.study import Study
@@ -37,7 +38,7 @@ def immune_inputs(study: Study, source: str | None = None) -> dict[str, list[str
     """The cells of one source, or of all, in the order of the params' `samples`."""
     tables = [(own, name) for own, name in _tables(study) if source in (None, own)]
     return {
-        "cells": [f"results/cells/{own}/{name}.h5ad" for own, name in tables],
+        "cells": [CELLS.format(source=own, sample=name) for own, name in tables],
         "transforms": transform_files(study, [name for own, name in tables if own == MEASURED]),
     }
 

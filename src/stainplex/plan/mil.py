@@ -8,7 +8,8 @@ from stainplex.outcomes.settings import SLIDE_ARMS
 from stainplex.plan.outcome_design import design_of, slides_of
 from stainplex.plan.outcomes import OUTCOME, case_params, slide_arms
 from stainplex.plan.pairs import PAIR_FILES
-from stainplex.plan.patches import feature_file, feature_sources, stained_file
+from stainplex.plan.patches import feature_file, feature_sources
+from stainplex.plan.paths import stained_file
 from stainplex.plan.sources import he_source
 from stainplex.plan.study import Study
 

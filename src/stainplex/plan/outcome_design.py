@@ -23,6 +23,7 @@ from stainplex.plan.cell_types import has_typer
 from stainplex.plan.cells import source_samples
 from stainplex.plan.config import MEASURED
 from stainplex.plan.patches import has_patches, patched_samples
+from stainplex.plan.paths import refuse_own_result
 from stainplex.plan.study import Study, patient_sheets
 from stainplex.plan.tokens import has_tokens, has_vocabulary
 from stainplex.study.names import nearest
@@ -94,10 +95,7 @@ def _earlier(study: Study, settings: OutcomeSettings, sheets: Sheets) -> Design:
     from stainplex.outcomes.mil.card import read_cards  # It imports numpy.
 
     assert settings.from_
-    if settings.from_.resolve().is_relative_to(Path("results/outcomes").resolve()):
-        raise StainplexError(
-            f"from: {settings.from_} may be deleted as it is made again; name a copy of it"
-        )
+    refuse_own_result(settings.from_, "results/outcomes")
     cards = read_cards(settings.from_)
     classes, of_samples = next((card.classes, card.of_samples) for _, card in cards.values())
     trained_on = {name for _, card in cards.values() for name in card.training_patients}

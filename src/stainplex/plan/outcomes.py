@@ -1,21 +1,20 @@
 """Params and files of the jobs that predict and score outcomes."""
 
-import re
 from functools import cache
 from typing import Any
 
 from stainplex.errors import Problems
-from stainplex.formats.table_header import column_key
 from stainplex.outcomes.selection import fitted_cases
 from stainplex.outcomes.settings import SLIDE_ARMS
 from stainplex.plan.cells import source_samples
 from stainplex.plan.config import MEASURED
 from stainplex.plan.immune import DENSITIES
 from stainplex.plan.outcome_design import TOKEN_ARMS, design_of
+from stainplex.plan.paths import CELLS, STAINING_MODEL, any_of
 from stainplex.plan.regions import excluded_source
 from stainplex.plan.study import CONFIG, Study, patient_sheets
 from stainplex.plan.tokens import token_file
-from stainplex.study.sheet_files import read_study_sheet
+from stainplex.study.patients import unknown_patients
 
 OUTCOME = "results/outcomes/{outcome}"
 OUTCOME_TABLES = {
@@ -25,7 +24,6 @@ OUTCOME_TABLES = {
 SLIDES = f"{OUTCOME}/slides.csv"
 SLIDE_PREDICTIONS = "work/outcomes/{outcome}/slide_predictions.csv"
 MARKER_STATISTICS = "work/marker_statistics/{source}.csv"
-CELLS = "results/cells/{source}/{sample}.h5ad"
 NO_FILE = "left out: others have a `features` file, and `patches.encoder` is not set"
 NO_IMAGE = "left out: it has no `he` to stain; `arms: [he]` would use its `features`"
 
@@ -35,8 +33,7 @@ def outcome_files(study: Study) -> list[str]:
 
 
 def survival_pattern(study: Study) -> str:
-    names = [name for name in study.config.outcomes if design_of(study, name).is_survival]
-    return "|".join(map(re.escape, names)) or "(?!)"
+    return any_of(name for name in study.config.outcomes if design_of(study, name).is_survival)
 
 
 def slide_arms(study: Study, outcome: str) -> list[str]:
@@ -82,7 +79,7 @@ def score_outcome_inputs(study: Study, outcome: str) -> dict[str, str]:
         attended = {"slides": SLIDES, "slide_predictions": SLIDE_PREDICTIONS}
         inputs = {key: path.format(outcome=outcome) for key, path in attended.items()}
     if "virtual" in design_of(study, outcome).kinds:
-        inputs["model"] = f"results/models/{study.slide_model}"
+        inputs["model"] = STAINING_MODEL.format(model=study.slide_model)
     if source is None:
         return inputs
     files = {arm: token_file(source, arm, "samples") for arm in TOKEN_ARMS}
@@ -112,11 +109,4 @@ def _unused_slides(study: Study, outcome: str) -> dict[str, str]:
 @cache
 def _unsampled(study: Study, columns: tuple[str, ...]) -> list[str]:
     """The patients of the tables with these columns whom no usable row of the samples names."""
-    keys, found = set(map(column_key, columns)), set()
-    for sheet in patient_sheets(study.config):
-        table = read_study_sheet(sheet.file, expect=[sheet.id], optional=["split"])
-        if keys.intersection(map(column_key, table.columns)):
-            position = table.columns.index(sheet.id)
-            listed = {cells[position][: sheet.id_chars] for _, cells in table.cells}
-            found |= listed - {name[: sheet.id_chars] for name in study.patients}
-    return sorted(found - {""})
+    return unknown_patients(patient_sheets(study.config), study.patients, columns)

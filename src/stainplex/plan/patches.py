@@ -8,6 +8,7 @@ from typing import Any
 from stainplex.outcomes.patch_settings import STAINING
 from stainplex.plan.encoders import encoder_source, fetched
 from stainplex.plan.pairs import PAIR_FILES
+from stainplex.plan.paths import STAINING_MODEL, stained_file
 from stainplex.plan.regions import excluded_source
 from stainplex.plan.sources import he_source
 from stainplex.plan.study import Study
@@ -66,11 +67,6 @@ def stamp_targets(study: Study) -> list[str]:
 
 def stamp_copy(study: Study, kind: str, sample: str) -> dict[str, Any]:
     return {}
-
-
-def stained_file(study: Study, sample: str) -> str:
-    folder = "work" if study.samples[sample].is_pair else "results"
-    return f"{folder}/stained/{study.slide_model}/{sample}.ome.tif"
 
 
 def given_features(study: Study, sample: str) -> dict[str, Any]:
@@ -138,7 +134,7 @@ def _fields(study: Study, names: list[str]) -> dict[str, dict[str, Any]]:
 
 
 def _model(study: Study) -> dict[str, str]:
-    return {"model": f"results/models/{study.slide_model}"}
+    return {"model": STAINING_MODEL.format(model=study.slide_model)}
 
 
 def _he_encoder(study: Study) -> dict[str, Any]:

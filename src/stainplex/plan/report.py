@@ -14,7 +14,8 @@ from stainplex.plan.config import MEASURED
 from stainplex.plan.evaluation import FOLDER, evaluated_models, evaluation_files, score_model
 from stainplex.plan.immune import immune_files
 from stainplex.plan.outcome_design import design_of
-from stainplex.plan.outcomes import CELLS, OUTCOME, score_outcome_inputs, slide_arms
+from stainplex.plan.outcomes import OUTCOME, score_outcome_inputs, slide_arms
+from stainplex.plan.paths import CELLS, STAINING_MODEL
 from stainplex.plan.sources import he_source
 from stainplex.plan.study import Study
 from stainplex.plan.tokens import MODEL, token_file, token_files
@@ -86,7 +87,7 @@ def shown_files(study: Study) -> list[str]:
         "results/split/patients.csv",
         *["results/pairs/summary.csv"] * bool(study.pairs),
         *(f"results/pairs/{name}/overlay.png" for name in study.pairs),
-        *(f"results/models/{model}" for model in study.models),
+        *(STAINING_MODEL.format(model=model) for model in study.models),
         *evaluation_files(study),
         *(FOLDER.format(model=own) + file for own in evaluated_models(study) for file in evaluated),
         *(TYPER.format(typer=typer) for typer in _typers(study)),

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from stainplex.plan.paths import stained_file
 from stainplex.plan.sources import he_source
 from stainplex.plan.study import Study
 
 
 def stained_slides(study: Study) -> list[str]:
     slides = study.slides if study.slide_model else []
-    return [f"results/stained/{study.slide_model}/{sample}.ome.tif" for sample in slides]
+    return [stained_file(study, sample) for sample in slides]
 
 
 def stain_slide(study: Study, model: str, sample: str) -> dict[str, Any]:

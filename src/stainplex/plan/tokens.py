@@ -5,6 +5,7 @@ from typing import Any, Final, Literal
 from stainplex.nets.budget import Budget
 from stainplex.plan.cells import source_samples
 from stainplex.plan.config import MEASURED
+from stainplex.plan.paths import CELLS
 from stainplex.plan.regions import described, transform_files
 from stainplex.plan.study import Study
 from stainplex.study.samples import MAIN_COHORT
@@ -71,7 +72,7 @@ def cell_inputs(study: Study, source: str, external: bool) -> dict[str, list[str
     """In the order of the params' `samples`. Nothing that learns reads an `external` sample."""
     names = _names(study, source, external)
     return {
-        "cells": [f"results/cells/{source}/{name}.h5ad" for name in names],
+        "cells": [CELLS.format(source=source, sample=name) for name in names],
         "transforms": transform_files(study, names if source == MEASURED else []),
     }
 

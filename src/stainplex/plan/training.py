@@ -7,9 +7,8 @@ from typing import Any
 
 from stainplex.plan.encoders import encoder_source, fetched
 from stainplex.plan.pairs import pair_files
+from stainplex.plan.paths import STAINING_MODEL
 from stainplex.plan.study import Study
-
-MODEL = "results/models/{model}"
 
 
 def fitted_pairs(study: Study) -> list[str]:
@@ -65,7 +64,7 @@ def publish_model_inputs(study: Study, model: str) -> dict[str, Any]:
 def parent_model(study: Study, model: str) -> str | None:
     """The other model of this study that `from` or `finetune` names, if either does."""
     settings = study.config.models[model]
-    folders = {Path(MODEL.format(model=name)).resolve(): name for name in study.models}
+    folders = {Path(STAINING_MODEL.format(model=name)).resolve(): name for name in study.models}
     source = settings.from_ or settings.finetune
     parent = folders.get(source.resolve()) if source else None
     return None if parent == model else parent
@@ -74,7 +73,7 @@ def parent_model(study: Study, model: str) -> str | None:
 def _earlier(study: Study, model: str) -> dict[str, str]:
     """As an input, and as text in the params, a parent is waited for and is no raw file."""
     parent = parent_model(study, model)
-    return {"earlier": MODEL.format(model=parent)} if parent else {}
+    return {"earlier": STAINING_MODEL.format(model=parent)} if parent else {}
 
 
 def _imported(study: Study, model: str) -> Path | None:

@@ -45,9 +45,11 @@ def composite(channels: Sequence[np.ndarray], colours: Sequence[str] = COLOURS) 
 
 def draw_text(picture: np.ndarray, text: str, x: int, y: int, colour: str = INK) -> None:
     """Writes on a uint8 (h, w, 3) picture, in place; `y` is the baseline."""
-    image = Image.fromarray(picture)
-    ImageDraw.Draw(image).text((x, y), text, colour, _font(), anchor="ls")
-    picture[:] = image
+    top = max(y - 2 * TEXT_PX, 0)
+    if (line := picture[top : y + TEXT_PX]).size:
+        image = Image.fromarray(line)
+        ImageDraw.Draw(image).text((x, y - top), text, colour, _font(), anchor="ls")
+        line[:] = image
 
 
 @cache

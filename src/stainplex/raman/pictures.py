@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from stainplex.formats.slide import Slide
-from stainplex.plots.style import INK, PAPER, draw_scale_bar, draw_text, palette, rgb
+from stainplex.plots.panels import SCALE_BAR_PX, Key, legend, on_paper, paper
+from stainplex.plots.style import draw_scale_bar, palette
 
 CAPTION = "Generated from a Raman map. The cells are invented."
 SHORTEST_PX, LONGEST_PX = 480, 1000
-LINE_PX = 22
 UNDECIDED = 220
 
 
@@ -28,27 +28,19 @@ def evidence_picture(shares: np.ndarray, mpp: float, classes: Sequence[str]) -> 
     mixed = np.nan_to_num(mixed, nan=255).round().astype(np.uint8)
     shown_mpp = _picture_mpp(max(shares.shape[:2]) * mpp)
     size = [max(1, round(side * mpp / shown_mpp)) for side in shares.shape[1::-1]]
-    legend = [(f"evidence for {name}", own) for name, own in zip(classes, colours, strict=True)]
-    legend.append(("undecided", np.full(3, UNDECIDED)))
-    return _framed(cv2.resize(mixed, size, interpolation=cv2.INTER_AREA), shown_mpp, legend)
+    keys = [(f"evidence for {name}", own) for name, own in zip(classes, colours, strict=True)]
+    keys.append(("undecided", np.full(3, UNDECIDED)))
+    return _framed(cv2.resize(mixed, size, interpolation=cv2.INTER_AREA), shown_mpp, keys)
 
 
 def _picture_mpp(side_um: float) -> float:
     return side_um / float(np.clip(2 * side_um, SHORTEST_PX, LONGEST_PX))
 
 
-def _framed(
-    image: np.ndarray, mpp: float, lines: Sequence[tuple[str, np.ndarray | None]]
-) -> np.ndarray:
-    """Under the image go lines of text, each after any swatch, and then the scale bar."""
-    height, width = image.shape[:2]
-    shape = height + LINE_PX * (len(lines) + 2), max(width, SHORTEST_PX), 3
-    picture = np.full(shape, rgb(PAPER), np.uint8)
-    picture[:height, :width] = image
-    for number, (text, swatch) in enumerate(lines, 1):
-        baseline = height + number * LINE_PX
-        if swatch is not None:
-            picture[baseline - 12 : baseline, 8:20] = swatch
-        draw_text(picture, text, 8 if swatch is None else 26, baseline, INK)
+def _framed(image: np.ndarray, mpp: float, keys: Sequence[Key]) -> np.ndarray:
+    """Under the image go its legend and the scale bar."""
+    image = on_paper(image, 0, SHORTEST_PX)
+    width = image.shape[1]
+    picture = np.vstack([image, legend(keys, width), paper(SCALE_BAR_PX, width)])
     draw_scale_bar(picture, mpp)
     return picture

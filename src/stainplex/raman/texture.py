@@ -9,14 +9,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from stainplex.imaging.stains import HED_ABSORBANCE
+from stainplex.imaging.stains import HED_ABSORBANCE, optical_density
 
 SCALES_PX = (0, 1, 2, 4, 8)
 
 
 def texture_features(patches: np.ndarray) -> np.ndarray:
     """Of uint8 (n, height, width, 3): each stain's quantiles, and its contrast at four scales."""
-    stains = -np.log((patches + np.float32(1)) / 256) @ np.linalg.inv(HED_ABSORBANCE)[:, :2]
+    stains = optical_density(patches) @ np.linalg.inv(HED_ABSORBANCE)[:, :2]
     blurred = np.array([gaussian_filter(stains, scale, axes=(1, 2)) for scale in SCALES_PX])
     contrasts = np.log(np.diff(blurred, axis=0).std(axis=(2, 3)) + 1e-3)
     return np.hstack([*np.quantile(stains, [0.05, 0.25, 0.5, 0.75, 0.95], axis=(1, 2)), *contrasts])

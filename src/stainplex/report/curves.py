@@ -4,12 +4,11 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from stainplex.plots.charts import figure_at
 from stainplex.plots.style import COLOURS
 from stainplex.report.draft import Draft
 
-GREY = "#667085"
 LINES = ("-", "--", ":", "-.")
 
 
@@ -20,18 +19,16 @@ def training_curves(
     if log is None or log.empty or "step" not in log:
         return None
     log = log.select_dtypes("number").dropna(axis="columns", how="all")
-    figure = Figure((10, 2.8), layout="constrained")
-    panels = figure.subplots(1, 1 + ("validation" in log), squeeze=False)[0]
-    _draw_losses(panels[0], log.drop(columns="validation", errors="ignore").set_index("step"))
-    if "validation" in log:
-        _draw_scores(panels[1], log.set_index("step")["validation"].dropna(), chosen_step)
-    for axes in panels:
-        axes.set(xlabel="Step", xlim=(0, None))
-        axes.locator_params("x", integer=True)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(GREY)
-        axes.grid(axis="y", alpha=0.25)
-    figure.savefig(path := draft.folder.new("figure", f"training-{name}", ".png"), dpi=150)
+    path = draft.folder.new("figure", f"training-{name}", ".png")
+    with figure_at(path, 10, 2.8) as figure:
+        panels = figure.subplots(1, 1 + ("validation" in log), squeeze=False)[0]
+        _draw_losses(panels[0], log.drop(columns="validation", errors="ignore").set_index("step"))
+        if "validation" in log:
+            _draw_scores(panels[1], log.set_index("step")["validation"].dropna(), chosen_step)
+        for axes in panels:
+            axes.set(xlabel="Step", xlim=(0, None))
+            axes.locator_params("x", integer=True)
+            axes.grid(axis="y", alpha=0.25)
     return {
         "picture": draft.folder.shown(path),
         "table": draft.folder.table(f"training-{name}", log),
@@ -43,14 +40,14 @@ def _draw_losses(axes: Axes, losses: pd.DataFrame) -> None:
         colour, line = COLOURS[number % len(COLOURS)], LINES[number % len(LINES)]
         dot = "o" if loss.count() == 1 else ""  # one point makes no line
         axes.plot(loss.dropna(), line + dot, color=colour, label=name, linewidth=1.2)
-    axes.set_title("Error while training (lower is better)", loc="left", size="medium")
+    axes.set_title("Error while training (lower is better)", loc="left")
     if len(losses.columns) > 1:
-        axes.legend(frameon=False, fontsize="small")
+        axes.legend(fontsize="small")
 
 
 def _draw_scores(axes: Axes, scores: pd.Series, chosen_step: int | None) -> None:
     axes.plot(scores, "o-", color=COLOURS[0], markersize=4)
-    axes.set_title("Score on validation data (higher is better)", loc="left", size="medium")
+    axes.set_title("Score on validation data (higher is better)", loc="left")
     if chosen_step:
         axes.axvline(chosen_step, color=COLOURS[5], linestyle=":", label="The model that was kept")
-        axes.legend(frameon=False, fontsize="small")
+        axes.legend(fontsize="small")

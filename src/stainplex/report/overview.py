@@ -10,8 +10,10 @@ from PIL import Image
 
 from stainplex.formats.multiplex import Multiplex
 from stainplex.formats.slide import Slide
+from stainplex.imaging.filters import disc
 from stainplex.imaging.tiling import Box
 from stainplex.plots import style
+from stainplex.plots.panels import paper
 from stainplex.report.tiles import GENERATED, save_jpeg
 
 OVERVIEW_PX = 2048
@@ -53,7 +55,7 @@ def _thumbnail(he: np.ndarray, mpp: float) -> np.ndarray:
     scale = min(height / he.shape[0], width / he.shape[1])
     rows, columns = (max(round(side * scale), 1) for side in he.shape[:2])
     top, left = (height - rows) // 2, (width - columns) // 2
-    picture = np.full((height, width, 3), 255, np.uint8)
+    picture = paper(height, width)
     small = cv2.resize(he, (columns, rows), interpolation=cv2.INTER_AREA)
     picture[top : top + rows, left : left + columns] = small
     style.draw_scale_bar(picture, mpp / scale)
@@ -64,8 +66,7 @@ def _dots(centres_um: np.ndarray, box: Box, mpp: float) -> np.ndarray:
     columns, rows = (centres_um / mpp).astype(int).clip(0, (box.width - 1, box.height - 1)).T
     dots = np.zeros((box.height, box.width), np.uint8)
     dots[rows, columns] = 1
-    side_px = 2 * round(DOT_RADIUS_UM / mpp) + 1
-    return cv2.dilate(dots, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side_px, side_px)))
+    return cv2.dilate(dots, disc(round(DOT_RADIUS_UM / mpp)))
 
 
 def _save_dots(path: Path, dots: np.ndarray, colour: np.ndarray) -> None:

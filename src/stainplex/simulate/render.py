@@ -12,6 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from stainplex.imaging.affine import affine, pixels_to_um, scale_and_shift, turn
 from stainplex.simulate.tissue import CELL_KINDS, MAP_MPP, Tissue
 
 MARKERS = ("DNA1", "SOX10", "CD3", "CD8a", "CD20")
@@ -64,20 +65,17 @@ class Window:
     ) -> "Window":
         """A field that is mirrored left to right, stretched, then turned clockwise."""
         width, height = (round(side / mpp) for side in size_um)
-        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-        matrix = np.eye(3)
-        matrix[:2, :2] = np.array([[cos, -sin], [sin, cos]]) * stretch * (-1 if mirrored else 1, 1)
-        matrix[:2, 2] = centre_um - matrix[:2, :2] @ (width, height) * mpp / 2
-        return cls(width, height, mpp, matrix)
+        linear = turn(np.radians(degrees)) * stretch * (-1 if mirrored else 1, 1)
+        middle_um = width * mpp / 2, height * mpp / 2
+        return cls(width, height, mpp, affine(linear, middle_um, centre_um))
 
     def tile(self, x: int, y: int, width_px: int, height_px: int) -> "Window":
-        shift = np.array([[1, 0, x * self.mpp], [0, 1, y * self.mpp], [0, 0, 1]])
+        shift = scale_and_shift(1, (x * self.mpp, y * self.mpp))
         return Window(width_px, height_px, self.mpp, self.matrix @ shift)
 
     @property
     def pixel_to_tissue(self) -> np.ndarray:
-        mpp = self.mpp
-        return self.matrix @ np.array([[mpp, 0, mpp / 2], [0, mpp, mpp / 2], [0, 0, 1]])
+        return self.matrix @ pixels_to_um(self.mpp)
 
 
 def render_he(tissue: Tissue, window: Window) -> np.ndarray:

@@ -48,9 +48,6 @@ class Tissue:
     seed: int
     cells: pd.DataFrame
 
-    def compartment_at(self, x_um: np.ndarray, y_um: np.ndarray) -> np.ndarray:
-        return self.compartments[(y_um / MAP_MPP).astype(int), (x_um / MAP_MPP).astype(int)]
-
     def region(self, *compartments: Compartment) -> shapely.Geometry:
         """The union of some compartments, in µm."""
         inside = np.pad(np.isin(self.compartments, compartments), ((0, 0), (1, 1)))

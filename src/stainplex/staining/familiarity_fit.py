@@ -59,11 +59,10 @@ def _gaussian(features: np.ndarray, limit: float = 1) -> TrainingTissue:
 def _features(pair: Pair, mpp: float, most: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """It leaves out regions that were excluded, such as ink: the model has not learnt them."""
     with open_slide(pair.he) as slide, pair.open_multiplex() as image:
-        first = image.select(image.markers[:1])
         tissue, shape = find_tissue(slide), slide.shape(mpp)
         shares = tissue_shares(tissue, shape, mpp)
         for box in sample_tiles(tissue, shape, mpp, TILE_PX, most, rng):
             features = describe_patches(slide.read(*box, mpp))
             patches = box.reduced(PATCH_PX)
-            is_measured = np.isfinite(first.read(*patches, mpp * PATCH_PX)[0])
+            is_measured = image.is_measured(*patches, mpp * PATCH_PX)
             yield features[(shares[patches.slices] > 0) & is_measured]

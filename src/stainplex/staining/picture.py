@@ -12,12 +12,12 @@ from stainplex.formats.verdicts import verdicts_of
 from stainplex.imaging.tiling import Box
 from stainplex.imaging.tissue import TissueMask
 from stainplex.plots import style
+from stainplex.plots.panels import SCALE_BAR_PX, on_paper, titled
 from stainplex.plots.png import write_png
 from stainplex.staining.familiarity import DistanceMap
 
 PANEL_PX = 384
 PANEL_COLUMNS = 4
-TITLE_PX = 24
 
 
 def write_picture(
@@ -71,11 +71,7 @@ def _outlined(picture: np.ndarray, tissue: TissueMask) -> np.ndarray:
 
 
 def _panel(picture: np.ndarray, title: str) -> np.ndarray:
-    height, width = picture.shape[:2]
-    panel = np.full((TITLE_PX + max(height, 40), PANEL_PX + 8, 3), 255, np.uint8)
-    panel[TITLE_PX : TITLE_PX + height, 4 : 4 + width] = picture
-    style.draw_text(panel, title, 4, TITLE_PX - 6)
-    return panel
+    return titled(on_paper(picture, SCALE_BAR_PX, PANEL_PX), title)
 
 
 def _resized(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from stainplex.nets.budget import Budget
-from stainplex.settings import Names
+from stainplex.settings import Names, refuse_repeats
 from stainplex.staining.recipes import ADVERSARIAL, AdversarialRecipe, LossWeights, RecipeName
 
 ADVERSARIAL_INPUT_MPP = 0.25
@@ -18,7 +18,7 @@ class ModelSettings(Budget):
     """What to train. Unset, `markers` and `seed` are the study's."""
 
     recipe: RecipeName = "stainplex"
-    markers: Names | None = Field(None, min_length=1)
+    markers: Annotated[Names | None, AfterValidator(refuse_repeats)] = Field(None, min_length=1)
     seed: NonNegativeInt | None = None
     input_mpp: float = Field(0.5, ge=0.1, le=16)
     output_mpp: float = Field(1.0, ge=0.1, le=16)
@@ -85,10 +85,4 @@ class ModelSettings(Budget):
             raise ValueError("a model given by `from` has its own markers; remove `markers`")
         if self.lora_rank and not (self.encoder or self.finetune):
             raise ValueError("lora_rank adapts an encoder; name one, or remove lora_rank")
-        return self
-
-    @model_validator(mode="after")
-    def _each_marker_once(self) -> Self:
-        if self.markers and len(set(self.markers)) < len(self.markers):
-            raise ValueError("markers lists a name twice; keep one")
         return self

@@ -6,7 +6,7 @@ from typing import Any
 
 from stainplex.formats.multiplex import open_multiplex
 from stainplex.formats.slide import Slide
-from stainplex.formats.verdicts import verdicts_of, weakest
+from stainplex.formats.verdicts import NOTABLY_UNFAMILIAR, verdicts_of, weakest
 from stainplex.staining import quality
 from stainplex.staining.model import Model
 from stainplex.staining.picture import write_picture
@@ -14,8 +14,6 @@ from stainplex.staining.stain_settings import StainSettings
 from stainplex.staining.stainer import Stainer
 
 log = logging.getLogger(__name__)
-
-NOTABLY_UNFAMILIAR = 0.1
 
 
 def stain_slide(

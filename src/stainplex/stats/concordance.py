@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+METRICS = {"auroc": "AUROC", "c_index": "C-index"}
 BLOCK_ROWS = 512
 
 

@@ -56,7 +56,7 @@ def check_distinct(kind: str, names: Iterable[str]) -> None:
     first: dict[str, str] = {}
     twins = []
     for name in sorted(set(names)):
-        other = first.setdefault(_as_seen(name), name)
+        other = first.setdefault(as_seen(name), name)
         if other != name:
             twins.append(
                 f"the {kind}s {other!r} and {name!r} differ only in case, spacing or encoding; "
@@ -66,7 +66,8 @@ def check_distinct(kind: str, names: Iterable[str]) -> None:
         raise StainplexError("\n".join(twins))
 
 
-def _as_seen(name: str) -> str:
+def as_seen(name: str) -> str:
+    """What two names that would be taken for one have in common."""
     visible = _ZERO_WIDTH.sub("", unicodedata.normalize("NFC", name))
     return " ".join(visible.casefold().split())
 

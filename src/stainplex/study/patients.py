@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import PositiveInt
 
 from stainplex.errors import Problems, StainplexError
+from stainplex.formats.sheet import Sheet
 from stainplex.formats.table import cell_key, is_missing
 from stainplex.formats.table_header import column_key
 from stainplex.settings import Settings
@@ -58,15 +59,33 @@ def read_patients(
     }
 
 
-def _add_sheet(sheet: PatientSheet, stated: dict[str, Statements], columns: Facts) -> None:
+def unknown_patients(
+    sheets: Iterable[PatientSheet], patients: Collection[str], columns: Iterable[str]
+) -> list[str]:
+    """Those who are listed in a sheet with any of `columns`, and are none of `patients`."""
+    keys, found = set(map(column_key, columns)), set()
+    for sheet in sheets:
+        table, ids = _read(sheet)
+        if keys.intersection(map(column_key, table.columns)):
+            found |= set(ids) - {name[: sheet.id_chars] for name in patients}
+    return sorted(found - {""})
+
+
+def _read(sheet: PatientSheet) -> tuple[Sheet, list[str]]:
+    """And each row's patient."""
     table = read_study_sheet(sheet.file, expect=[sheet.id], optional=["split"])
+    position = table.columns.index(sheet.id)
+    return table, [cells[position][: sheet.id_chars] for _, cells in table.cells]
+
+
+def _add_sheet(sheet: PatientSheet, stated: dict[str, Statements], columns: Facts) -> None:
+    table, ids = _read(sheet)
     keys = {name: column_key(name) for name in table.columns if name != sheet.id}
     columns |= {key: name for name, key in keys.items() if key not in columns}
     patients: dict[str, list[str]] = {}
     for patient in stated:
         patients.setdefault(patient[: sheet.id_chars], []).append(patient)
-    problems, position = Problems(), table.columns.index(sheet.id)
-    ids = [cells[position][: sheet.id_chars] for _, cells in table.cells]
+    problems = Problems()
     with problems.gathering(f"{table.path} and the samples"):
         check_distinct("patient", [*patients, *ids])
         _check_zeros(patients.keys() - set(ids), set(ids) - patients.keys())

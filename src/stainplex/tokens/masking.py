@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from stainplex.imaging.affine import turn
 from stainplex.tokens.network import FAR_BINS, MASK, NEAR_BINS, as_sequence
 from stainplex.tokens.settings import TransformerSettings
 
@@ -40,5 +41,4 @@ def make_exercise(
 
 def _any_turn(rng: np.random.Generator) -> np.ndarray:
     """Tissue has no up and no left."""
-    angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
-    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * (mirror, 1)
+    return turn(rng.uniform(0, 2 * np.pi)) * (rng.choice([-1, 1]), 1)

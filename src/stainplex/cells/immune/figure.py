@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 import shapely
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 
+from stainplex.plots.charts import figure_at
+from stainplex.plots.panels import SCALE_BAR_PX, on_paper
 from stainplex.plots.style import COLOURS, INK, draw_scale_bar
 
 BY_PHENOTYPE = {"desert": ["desert"], "excluded": ["excluded"], "inflamed": ["inflamed"]}
 BY_WARMTH = {"cold": ["desert", "excluded", "cold"], "hot": ["inflamed", "hot"]}
 TUMOUR, COUNTED = COLOURS[4], COLOURS[5]
 MAX_DRAWN_CELLS = 50_000
-SCALE_BAR_PX = 36
 
 
 class Example(NamedTuple):
@@ -51,21 +52,20 @@ def draw_figure(
 ) -> None:
     """`rows` have densities and a `group`. `titles` are the figure's, and that of the groups."""
     map_rows = -(-sum(1 + example.has_he for example in examples) // 4)
-    figure = Figure((12, 4 + 3 * map_rows), layout="constrained")
-    figure.suptitle(titles[0], parse_math=False)
-    top, bottom = figure.subfigures(
-        2, 1, squeeze=False, height_ratios=[3 * map_rows + 0.01, 3.6]
-    ).flat
-    if examples:
-        _draw_examples(top, examples, map_rows, cell_type)
-    left, right = bottom.subplots(1, 2, sharey=True, width_ratios=[3, 2])
-    for axes, groups in ((left, BY_PHENOTYPE), (right, BY_WARMTH)):
-        _draw_boxes(axes, rows, groups)
-        axes.set_xlabel(titles[1], parse_math=False)
-    left.set_ylabel(f"{cell_type} density, per mm²", parse_math=False)
-    left.set_ylim(bottom=0)
-    right.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    figure.savefig(path, dpi=120)
+    with figure_at(path, 12, 4 + 3 * map_rows) as figure:
+        figure.suptitle(titles[0])
+        top, bottom = figure.subfigures(
+            2, 1, squeeze=False, height_ratios=[3 * map_rows + 0.01, 3.6]
+        ).flat
+        if examples:
+            _draw_examples(top, examples, map_rows, cell_type)
+        left, right = bottom.subplots(1, 2, sharey=True, width_ratios=[3, 2])
+        for axes, groups in ((left, BY_PHENOTYPE), (right, BY_WARMTH)):
+            _draw_boxes(axes, rows, groups)
+            axes.set_xlabel(titles[1])
+        left.set_ylabel(f"{cell_type} density, per mm²")
+        left.set_ylim(bottom=0)
+        right.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _draw_examples(panel: SubFigure, examples: Sequence[Example], rows: int, name: str) -> None:
@@ -77,18 +77,18 @@ def _draw_examples(panel: SubFigure, examples: Sequence[Example], rows: int, nam
         _draw_cells(mapped, example)
     keys = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in (TUMOUR, COUNTED)]
     keys.append(Line2D([], [], color=INK))
-    labels = ["Tumour cell", name.replace("$", r"\$"), "Tumour centre"]
-    panel.legend(keys, labels, loc="outside lower center", ncols=3, frameon=False)
+    labels = ["Tumour cell", name, "Tumour centre"]
+    panel.legend(keys, labels, loc="outside lower center", ncols=3)
 
 
 def _draw_background(axes: Axes, example: Example, picture: np.ndarray) -> None:
-    picture = np.pad(picture, ((0, SCALE_BAR_PX), (0, 0), (0, 0)), constant_values=255)
+    picture = on_paper(picture, len(picture) + SCALE_BAR_PX, 0)
     (x, y), mpp = example.origin_um, example.mpp
     draw_scale_bar(picture, mpp)
     axes.imshow(picture, extent=(x, x + picture.shape[1] * mpp, y + picture.shape[0] * mpp, y))
     axes.autoscale(False)
     axes.set_axis_off()
-    axes.set_title(example.title, fontsize="medium", parse_math=False)
+    axes.set_title(example.title)
 
 
 def _draw_cells(axes: Axes, example: Example) -> None:
@@ -125,4 +125,3 @@ def _draw_boxes(axes: Axes, rows: pd.DataFrame, groups: Mapping[str, list[str]])
         )
     names = [f"{name} (n = {len(own)})" for name, own in zip(groups, members, strict=True)]
     axes.set_xticks(range(len(groups)), names)
-    axes.spines[["top", "right"]].set_visible(False)

@@ -16,8 +16,6 @@ from stainplex.formats.cell_h5ad import about
 from stainplex.formats.regions import Regions
 from stainplex.formats.table_header import column_key, list_names
 
-PHENOTYPES = ("desert", "excluded", "inflamed")
-
 
 def is_of_type(cells: AnnData, names: Iterable[str]) -> np.ndarray:
     """Names match whatever their case and spaces."""

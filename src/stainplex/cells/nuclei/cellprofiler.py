@@ -10,7 +10,8 @@ import tifffile
 from stainplex.cells.nuclei.signals import Signal
 from stainplex.errors import StainplexError
 from stainplex.formats.label_image import label_image_size, read_label_image
-from stainplex.formats.outlines import Outlines, scale_and_shift
+from stainplex.formats.outlines import Outlines
+from stainplex.imaging.affine import scale_and_shift
 from stainplex.imaging.labels import in_box
 from stainplex.imaging.tiling import Box, Tile, tile_grid
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from stainplex.cells.nuclei.examples import Example
 from stainplex.cells.nuclei.network import NucleusCard
+from stainplex.imaging.affine import affine, turn
 from stainplex.imaging.stains import optical_density
 from stainplex.nets.budget import Budget
 from stainplex.nets.layer_net import LayerNet
@@ -90,11 +91,10 @@ def fit_network(
 
 def _random_view(size_px: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     """From a crop's pixels to an example's: turned, stretched and perhaps mirrored."""
-    angle = rng.uniform(0, 2 * np.pi)
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    linear = turn * np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.06, 2)) * (rng.choice([-1, 1]), 1)
+    linear = turn(rng.uniform(0, 2 * np.pi))
+    linear *= np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.06, 2)) * (rng.choice([-1, 1]), 1)
     centre = rng.uniform(0.1, 0.9, 2) * size_px
-    return np.column_stack([linear, centre - linear.sum(axis=1) * CROP_PX / 2])
+    return affine(linear, (CROP_PX / 2, CROP_PX / 2), centre)[:2]
 
 
 def _random_staining(rng: np.random.Generator) -> np.ndarray:

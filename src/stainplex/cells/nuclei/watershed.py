@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from skimage.segmentation import watershed
 
+from stainplex.imaging.filters import disc, mean_around
 from stainplex.imaging.peaks import find_peaks
 
 HALO_UM = 48
@@ -44,12 +45,12 @@ class Blobs:
         smooth = _blur(signal, self.fine_um / mpp)
         level = _blur(smooth, self.coarse_um / mpp)
         blobs = smooth - level
-        roughness = _around(np.abs(blobs), mpp)
+        roughness = mean_around(np.abs(blobs), SURROUNDINGS_UM / mpp)
         needed = self.floor + self.level * level + self.roughness * roughness
         min_peaks = self.min_peak * needed + _noise_bar(signal, roughness, mpp)
         seeds = find_peaks(blobs, max(1, round(SPACING_UM / mpp)), min_peaks)
         at = seeds[:, 1], seeds[:, 0]
-        relief = smooth[at] - cv2.erode(smooth, _disc(RELIEF_UM / mpp))[at]
+        relief = smooth[at] - cv2.erode(smooth, disc(round(RELIEF_UM / mpp)))[at]
         strong = relief > needed[at]
         seeds, heights, relief = seeds[strong], smooth[at][strong], relief[strong]
         owners = _owners(smooth, seeds, self.min_dip * relief, MERGE_UM / mpp)
@@ -71,7 +72,7 @@ def flood(
     """Labels that spread downhill from each seed (x, y) as 1 + its owner, near seeds only."""
     markers = np.zeros(height.shape, np.int32)
     markers[seeds[:, 1], seeds[:, 0]] = owners + 1
-    near = cv2.dilate((markers > 0).view(np.uint8), _disc(radius_px)).view(bool)
+    near = cv2.dilate((markers > 0).view(np.uint8), disc(round(radius_px))).view(bool)
     return watershed(-height, markers, mask=mask & near)
 
 
@@ -80,7 +81,7 @@ def _noise_bar(signal: np.ndarray, roughness: np.ndarray, mpp: float) -> np.ndar
 
     A bar that followed the grain alone would lose half the nuclei of a dim, crowded IMC field.
     """
-    grain = mpp * _around(cv2.absdiff(signal, cv2.blur(signal, (3, 3))), mpp)
+    grain = mpp * mean_around(cv2.absdiff(signal, mean_around(signal, 3)), SURROUNDINGS_UM / mpp)
     return grain * np.square(NOISE_ROUGHNESS * grain / (roughness + 1e-6))
 
 
@@ -100,15 +101,6 @@ def _owners(
     return owners[owners]
 
 
-def _around(image: np.ndarray, mpp: float) -> np.ndarray:
-    side = int(SURROUNDINGS_UM / mpp) | 1
-    return cv2.blur(image, (side, side))
-
-
 def _blur(image: np.ndarray, sigma_px: float) -> np.ndarray:
     side = 2 * round(2.5 * sigma_px) + 1
     return cv2.GaussianBlur(image, (side, side), sigma_px)
-
-
-def _disc(radius_px: float) -> np.ndarray:
-    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(radius_px) + 1,) * 2)

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from stainplex.cells.types.card import Rule, TyperCard
+from stainplex.plots.charts import figure_at
 from stainplex.plots.style import COLOURS, INK
 
 PANELS_ACROSS = 4
@@ -19,14 +19,13 @@ def draw_thresholds(path: Path, card: TyperCard, cells: pd.DataFrame) -> None:
     if not (markers := [marker for marker in card.markers if marker in cells]):
         return
     across, down = min(len(markers), PANELS_ACROSS), -(-len(markers) // PANELS_ACROSS)
-    figure = Figure((3.6 * across, 2.8 * down), layout="constrained")
-    for place, marker in enumerate(markers, 1):
-        own = {rule.threshold: rule for rule in rules if rule.marker == marker}
-        axes = figure.add_subplot(down, across, place)
-        _draw_marker(axes, cells[marker].dropna().to_numpy(), list(own.values()))
-        axes.set_xlabel(f"{marker} (square-root axis)", parse_math=False)
-    figure.supylabel("Training cells", fontsize="medium")
-    figure.savefig(path, dpi=110)
+    with figure_at(path, 3.6 * across, 2.8 * down) as figure:
+        for place, marker in enumerate(markers, 1):
+            own = {rule.threshold: rule for rule in rules if rule.marker == marker}
+            axes = figure.add_subplot(down, across, place)
+            _draw_marker(axes, cells[marker].dropna().to_numpy(), list(own.values()))
+            axes.set_xlabel(f"{marker} (square-root axis)")
+        figure.supylabel("Training cells", fontsize="medium")
 
 
 def _draw_marker(axes: Axes, values: np.ndarray, rules: list[Rule]) -> None:
@@ -35,13 +34,14 @@ def _draw_marker(axes: Axes, values: np.ndarray, rules: list[Rule]) -> None:
     axes.hist(values, edges.tolist(), color=COLOURS[4])
     axes.set_xscale("function", functions=(_root, _square))
     axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.yaxis.set_minor_formatter("")
     axes.locator_params("x", nbins=4)
-    axes.spines[["top", "right"]].set_visible(False)
     for rule in rules:
         origin, share = "learnt" if rule.learnt else "given", np.mean(values > rule.threshold)
         label = f"{rule.threshold:.3g}, {origin}: {share:.1%} above"
         axes.axvline(rule.threshold, color=INK, linestyle="--", label=label)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize="small")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
 
 
 def _root(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from stainplex.settings import Names, Settings
+from stainplex.settings import Names, Settings, refuse_shared
 
 _CONDITION = re.compile(
     r"(?P<marker>[^<>]+?)\s*"
@@ -46,9 +46,5 @@ class CellTypeSettings(Settings):
         for conditions in self.gates.values():
             for text in conditions:
                 Condition.parse(text)
-        classes: dict[str, str] = {}
-        for name, labels in self.classes.items():
-            for label in labels:
-                if (other := classes.setdefault(label.casefold(), name)) != name:
-                    raise ValueError(f"the label {label!r} is in {other!r} and {name!r}; keep one")
+        refuse_shared(self.classes)
         return self

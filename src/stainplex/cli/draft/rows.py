@@ -1,13 +1,12 @@
 """Put the files that were found into rows, together where their names agree."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stainplex.cli.draft.found import Found
-from stainplex.study.names import safe_name
+from stainplex.study.names import as_seen, safe_name
 
 _SUFFIXES = re.compile(r"(\.ome)?\.[a-z0-9]+(\.[gx]z)?$", re.I)
 _KIND_OF_FILE = re.compile(
@@ -38,17 +37,17 @@ def match_rows(found: Sequence[Found]) -> tuple[list[Row], list[Found]]:
 def name_rows(rows: Sequence[Row]) -> list[str]:
     """After the file and its part; where that is not enough, after its folder too, or a number."""
     names = [safe_name("_".join(filter(None, [stem(row[0].path), row[0].part]))) for row in rows]
-    counts = Counter(map(_folded, names))
+    counts = Counter(map(as_seen, names))
     names = [
-        safe_name(f"{row[0].path.parent.name}_{name}") if counts[_folded(name)] > 1 else name
+        safe_name(f"{row[0].path.parent.name}_{name}") if counts[as_seen(name)] > 1 else name
         for row, name in zip(rows, names, strict=True)
     ]
     taken: set[str] = set()
     for index, name in enumerate(names):
         number = 1
-        while _folded(names[index]) in taken:
+        while as_seen(names[index]) in taken:
             names[index] = f"{name}_{(number := number + 1)}"
-        taken.add(_folded(names[index]))
+        taken.add(as_seen(names[index]))
     return names
 
 
@@ -60,7 +59,7 @@ def _namesakes(found: Sequence[Found]) -> Iterator[list[Found]]:
     """`P1_HE.svs` and `P1.mcd`. Where a name recurs among the slides, each folder stands alone."""
     groups = defaultdict(list)
     for one in found:
-        words = re.findall(r"[^\W_]+", _KIND_OF_FILE.sub("", _folded(stem(one.path))))
+        words = re.findall(r"[^\W_]+", _KIND_OF_FILE.sub("", as_seen(stem(one.path))))
         groups[tuple(words) or one.path.parent].append(one)
     for group in groups.values():
         recurs = sum(one.column == "he" for one in group) > 1
@@ -68,7 +67,3 @@ def _namesakes(found: Sequence[Found]) -> Iterator[list[Found]]:
         for one in group:
             folders[one.path.parent if recurs else None].append(one)
         yield from folders.values()
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

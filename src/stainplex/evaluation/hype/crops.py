@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stainplex.evaluation.cohort import FULL_SCALE, Cohort, PairImages
+from stainplex.evaluation.cohort import Cohort, PairImages
 from stainplex.evaluation.truth import Preprocessors
 from stainplex.formats.prepared import Pair
 from stainplex.imaging.background import Preprocessor
 from stainplex.imaging.sampling import sample_tiles
+from stainplex.imaging.scaling import as_grey
 from stainplex.imaging.tiling import Box
 from stainplex.imaging.tissue import find_tissue
 
@@ -64,12 +65,12 @@ def _places(
     with cohort.open(pair) as images:
         mpp, tissue = cohort.predictions.mpp, find_tissue(images.he)
         shape = images.measured.shape(mpp)
-        side_px, first = min(CROP_PX, *shape), images.measured.select(images.measured.markers[:1])
+        side_px = min(CROP_PX, *shape)
         for box in sample_tiles(tissue, shape, mpp, side_px, 4 * most, rng):
             is_full = (
                 box.width == box.height == side_px and tissue.read(box, mpp).mean() >= MIN_TISSUE
             )
-            if is_full and np.isfinite(first.read(*box, mpp)).all():
+            if is_full and images.measured.is_measured(*box, mpp).all():
                 yield pair, box
 
 
@@ -82,8 +83,7 @@ def _views(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The H&E and the marker, both turned the same random way."""
     measured, predicted = images.planes(preprocessor.scaling.markers[0], box)
-    scaled = preprocessor(measured[None])[0] if is_real else predicted[""]
-    pixels = np.nan_to_num(scaled * FULL_SCALE).round().astype(np.uint8)
+    pixels = as_grey(preprocessor(measured[None])[0] if is_real else predicted[""])
     he = images.he.read(*box.enlarged(HE_ZOOM), images.predictions.mpp / HE_ZOOM)
     turns = int(rng.integers(4))
     return np.rot90(he, turns), np.rot90(pixels, turns)

@@ -9,7 +9,6 @@ import pyarrow as pa
 from stainplex.errors import StainplexError
 from stainplex.formats.cell_tables.shared import Where
 from stainplex.formats.cell_tables.source import Source, Types
-from stainplex.formats.unpack import refuse_swelling
 
 Batches = Callable[[list[str]], Iterable[pa.RecordBatch]]
 
@@ -57,28 +56,13 @@ def open_parquet(path: Path) -> Source:
     )
 
 
-def _refuse_swollen(path: Path) -> None:
-    """AnnData is read whole, and HDF5 may state arrays far larger than what it stores."""
-    import h5py
-
-    sizes: list[int] = []
-    with h5py.File(path) as file:
-        file.visititems(lambda _, node: sizes.append(getattr(node, "nbytes", 0)))
-    refuse_swelling(path, path.stat().st_size, sum(sizes))
-
-
 def open_h5ad(path: Path) -> Source:
     """`obs`, the markers of `X`, and `obsm["spatial"]`, whose unit is known only in our files."""
-    from anndata import read_h5ad
     from scipy.sparse import issparse
 
-    from stainplex.formats.cell_h5ad import UNS_KEY
+    from stainplex.formats.cell_h5ad import UNS_KEY, read_any_h5ad
 
-    try:
-        _refuse_swollen(path)
-        cells = read_h5ad(path)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise StainplexError(f"{path}: cannot be read as AnnData ({error}); check it.") from None
+    cells = read_any_h5ad(path)
     markers = [] if cells.X is None else list(cells.var_names)
     columns = {name: column for name, column in cells.obs.items() if name not in markers}
     if "spatial" in cells.obsm:

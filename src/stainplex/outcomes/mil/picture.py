@@ -11,9 +11,10 @@ from stainplex.formats.slide import Slide
 from stainplex.formats.verdicts import verdicts_of
 from stainplex.imaging.tiling import Box
 from stainplex.plots import style
+from stainplex.plots.panels import GAP_PX, LINE_PX, SCALE_BAR_PX, on_paper, paper
 from stainplex.plots.png import write_png
 
-MAP_PX, PATCH_PX, GAP_PX, LINE_PX = 501, 140, 4, 20
+MAP_PX, PATCH_PX = 501, 140
 TOP_PATCHES, MARKERS = 5, 6
 WIDTH_PX = 2 * (MAP_PX + GAP_PX) + GAP_PX
 DOUBLINGS = 2
@@ -51,7 +52,7 @@ def _maps(table: pd.DataFrame, slide: Slide) -> list[np.ndarray]:
     for rank, (x, y) in enumerate(corners[:TOP_PATCHES], 1):
         cv2.rectangle(he, (x, y), (x + side_px, y + side_px), style.rgb(style.INK))
         _number(he, rank, x + side_px * (side_px < 2 * LINE_PX), y)
-    he = np.pad(he, ((0, 40), (0, MAP_PX - he.shape[1]), (0, 0)), constant_values=255)
+    he = on_paper(he, len(he) + SCALE_BAR_PX, MAP_PX)
     style.draw_scale_bar(he, mpp)
     return [he, heat]
 
@@ -96,7 +97,7 @@ def _number(picture: np.ndarray, rank: int, x: int, y: int) -> None:
 
 def _line(texts: list[str]) -> np.ndarray:
     """Each text starts above a column of patches."""
-    line = np.full((LINE_PX, WIDTH_PX, 3), 255, np.uint8)
+    line = paper(LINE_PX, WIDTH_PX)
     for column, text in enumerate(texts):
         left = GAP_PX + column * (PATCH_PX + GAP_PX)
         line[:, left - GAP_PX :] = 255
@@ -105,7 +106,7 @@ def _line(texts: list[str]) -> np.ndarray:
 
 
 def _row(pictures: list[np.ndarray]) -> np.ndarray:
-    row, left = np.full((len(pictures[0]) + GAP_PX, WIDTH_PX, 3), 255, np.uint8), GAP_PX
+    row, left = paper(len(pictures[0]) + GAP_PX, WIDTH_PX), GAP_PX
     for picture in pictures:
         row[: len(picture), left : left + picture.shape[1]] = picture
         left += picture.shape[1] + GAP_PX

@@ -1,5 +1,6 @@
 """Features from a network: a pretrained encoder, or the first half of a staining model."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -19,6 +20,15 @@ from stainplex.nets.layer_net import LayerNet
 from stainplex.outcomes.patch_settings import STAINING
 from stainplex.outcomes.patches.extract import Extractor
 from stainplex.outcomes.patches.grid import PATCH_PX, PATCH_UM
+
+
+def he_extractor(
+    params: Mapping[str, Any], model: Path | None, load_model: Callable[[Path], Any], threads: int
+) -> Extractor:
+    """The encoder of a staining `model`, or else the pretrained one that a job's params name."""
+    if model:
+        return staining_encoder(model, load_model(model), threads)
+    return pretrained(Path(params["encoder"]), params["name"], threads)
 
 
 def pretrained(folder: Path, name: str, threads: int) -> Extractor:

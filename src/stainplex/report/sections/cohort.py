@@ -8,8 +8,8 @@ from stainplex.report.draft import Draft
 from stainplex.report.results import rows
 from stainplex.report.words import counted, listed
 from stainplex.study.samples import MAIN_COHORT
+from stainplex.study.values import SPLITS
 
-SPLITS = ["train", "validation", "test"]
 KINDS = {
     "pair": "H&E and multiplex pair",
     "slide": "H&E slide",

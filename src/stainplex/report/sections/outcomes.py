@@ -7,9 +7,9 @@ import pandas as pd
 
 from stainplex.report.draft import Draft
 from stainplex.report.results import rows
-from stainplex.report.words import counted, number
+from stainplex.report.words import counted, is_known, number
+from stainplex.stats.concordance import METRICS
 
-METRICS = {"auroc": "AUROC", "c_index": "C-index"}
 ARMS = {
     "clinical": "clinical data",
     "frequencies": "the mix of tokens",
@@ -110,7 +110,7 @@ def _remark_on_fusion(draft: Draft, outcome: str, fused: dict[str, Any]) -> None
     if fused["difference_low"] > 0 or fused["difference_high"] < 0:
         effect = "improved" if fused["difference"] > 0 else "worsened"
     change = f"The {METRICS[fused['metric']]} changes by {_interval(fused, 'difference')}."
-    change += f" That {fused['note']}." if fused["note"].startswith("may be") else ""
+    change += f" That {fused['note']}." if fused["note"] and is_known(fused["difference"]) else ""
     headline = f"Adding virtual markers to H&E {effect} the prediction of {outcome}."
     draft.found("outcomes", headline, change + draft.caution(fused["source"]))
 

@@ -5,11 +5,10 @@ from typing import Any
 import pandas as pd
 
 from stainplex.formats.table import read_table
+from stainplex.formats.verdicts import NOTABLY_UNFAMILIAR
 from stainplex.report.draft import Draft
 from stainplex.report.results import rows, typed
 from stainplex.report.words import counted, listed, number, percent
-
-NOTABLY_UNFAMILIAR = 0.1
 
 
 def write(draft: Draft) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from stainplex.imaging.background import Preprocessor, fit_preprocessor
 from stainplex.imaging.scaling import Scaling
 from stainplex.imaging.scaling_fit import fit_scaling
 from stainplex.imaging.scaling_settings import PreprocessSettings
-from stainplex.imaging.tiling import Box, Tile, map_ordered, tile_grid
+from stainplex.imaging.tiling import Tile, map_ordered, tile_grid
 from stainplex.jobs.atomic import atomic
 from stainplex.jobs.progress import progress
 from stainplex.staining.resolution import check_upsampling
@@ -74,9 +74,8 @@ class _Reader:
 
     def _field(self, slide: Slide, image: Multiplex, preprocess: Preprocessor) -> Field:
         def read(tile: Tile) -> Patch:
-            he_box = Box(*(px * self.settings.downscale for px in tile.core))
             markers = preprocess(image.read(*tile.window, self.settings.output_mpp))
-            he = slide.read(*he_box, self.settings.input_mpp)
+            he = slide.read(*tile.core.enlarged(self.settings.downscale), self.settings.input_mpp)
             return Patch(tile.core, he, markers[:, *tile.crop])
 
         shape = image.shape(self.settings.output_mpp)

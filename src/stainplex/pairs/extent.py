@@ -1,32 +1,11 @@
-"""Poses: 3 × 3 affine matrices that act on columns (x, y, 1), with x to the right and y down."""
+"""Rectangles in µm, and what poses, which are affine matrices, do to them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-
-def affine(linear: ArrayLike, source: ArrayLike = (0, 0), target: ArrayLike = (0, 0)) -> np.ndarray:
-    """The pose with a 2 × 2 `linear` part that takes the point `source` to `target`."""
-    pose = np.eye(3)
-    pose[:2, :2] = linear
-    pose[:2, 2] = np.subtract(target, np.dot(pose[:2, :2], source))
-    return pose
-
-
-def apply(pose: np.ndarray, points: ArrayLike) -> np.ndarray:
-    return points @ pose[:2, :2].T + pose[:2, 2]
-
-
-def turn(radians: float) -> np.ndarray:
-    """Clockwise on the screen."""
-    cos, sin = np.cos(radians), np.sin(radians)
-    return np.array([[cos, -sin], [sin, cos]])
-
-
-def stretches(pose: np.ndarray) -> np.ndarray:
-    """The greatest and the least scale along any direction."""
-    return np.linalg.svd(pose[:2, :2], compute_uv=False)
+from stainplex.imaging.affine import affine, apply
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,36 @@
+"""3 × 3 affine matrices that act on columns (x, y, 1), with x to the right and y down."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def affine(linear: ArrayLike, source: ArrayLike = (0, 0), target: ArrayLike = (0, 0)) -> np.ndarray:
+    """The matrix with a 2 × 2 `linear` part that takes the point `source` to `target`."""
+    matrix = np.eye(3)
+    matrix[:2, :2] = linear
+    matrix[:2, 2] = np.subtract(target, np.dot(matrix[:2, :2], source))
+    return matrix
+
+
+def scale_and_shift(scale: float, shift: ArrayLike) -> np.ndarray:
+    return affine(np.eye(2) * scale, target=shift)
+
+
+def pixels_to_um(mpp: float, corner_um: ArrayLike = (0, 0)) -> np.ndarray:
+    """From a pixel's column and row to its centre."""
+    return affine(np.eye(2) * mpp, (-0.5, -0.5), corner_um)
+
+
+def turn(radians: float) -> np.ndarray:
+    """2 × 2, clockwise on the screen."""
+    cos, sin = np.cos(radians), np.sin(radians)
+    return np.array([[cos, -sin], [sin, cos]])
+
+
+def apply(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
+    return points @ matrix[:2, :2].T + matrix[:2, 2]
+
+
+def stretches(matrix: np.ndarray) -> np.ndarray:
+    """The greatest and the least scale along any direction."""
+    return np.linalg.svd(matrix[:2, :2], compute_uv=False)
