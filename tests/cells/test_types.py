@@ -44,7 +44,9 @@ def fit(labelled=True, use=USE, threads=1, **settings):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_stored_forest_predicts_as_scikit_learn_does(seed, monkeypatch):
+@pytest.mark.parametrize("compiled_from", [0, 10**9])
+def test_the_stored_forest_predicts_as_scikit_learn_does(seed, compiled_from, monkeypatch):
+    monkeypatch.setattr(forest, "MIN_COMPILED_CELLS", compiled_from)
     monkeypatch.setattr(forest, "BATCH_CELLS", 300)
     rng = np.random.default_rng(seed)
     # Neighbouring float32 values, whose midpoint float32 cannot hold.

@@ -118,7 +118,7 @@ CASES = [
     ),
     Case(
         "Type cells with a forest",
-        Input(20_000, f"cells of {MANY_MARKERS} markers", forest),
+        Input(100_000, f"cells of {MANY_MARKERS} markers", forest),
         [Function(type_cells)],
         Baseline("scikit-learn", Function(type_with_sklearn)),
     ),

@@ -122,7 +122,7 @@ class _Marker:
     ) -> Iterator[tuple[str, np.ndarray]]:
         virtual, mpp = planes.predicted[""], self._images.predictions.mpp
         truth_varies, virtual_varies = self._spans > 0
-        core = tile.core._replace(x=tile.core.x - tile.window.x, y=tile.core.y - tile.window.y)
+        core = tile.inner
         constant = np.full_like(truth, self._mean)
         for ending, predicted in {**planes.predicted, "_constant": constant}.items():
             yield ending, truth_varies * similarity_sums(predicted, truth, core)

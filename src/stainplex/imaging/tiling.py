@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
@@ -79,9 +80,13 @@ class Tile(NamedTuple):
     window: Box
 
     @property
+    def inner(self) -> Box:
+        """The core's place in an array that holds the window."""
+        return self.core._replace(x=self.core.x - self.window.x, y=self.core.y - self.window.y)
+
+    @property
     def crop(self) -> tuple[slice, slice]:
-        """The core's rows and columns in an array that holds the window."""
-        return self.core.within(self.window)
+        return self.inner.slices
 
 
 def tile_grid(
@@ -102,6 +107,7 @@ def map_ordered(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
     """`map` on a pool of threads. At most two results a thread are ever waiting to be taken."""
+    _keep_freed_memory()
     if threads <= 1:
         yield from map(function, items)
         return
@@ -116,3 +122,12 @@ def map_ordered(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc keeps twice the largest block that it has freed, up to 32 MB, and returns the rest.
+
+    The system would then clear the same pages again for every tile.
+    """
+    bytes(30 << 20)

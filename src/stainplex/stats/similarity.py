@@ -8,13 +8,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stainplex.imaging.tiling import Box
+from stainplex.imaging.tiling import Box, Tile, map_ordered, tile_grid
 
 EXPONENTS = np.array([0.0448, 0.2856, 0.3001, 0.2363, 0.1333])
 C1, C2 = 0.01**2, 0.03**2
 REACH_PX = 4  # of both windows
 HALO_PX = REACH_PX << (len(EXPONENTS) - 1)
 MIN_SIDE_PX = (REACH_PX + 1) << (len(EXPONENTS) - 1)
+TILE_PX = 16 * HALO_PX
 MAX_PSNR = 100
 
 _GAUSSIAN = cv2.getGaussianKernel(2 * REACH_PX + 1, 1, cv2.CV_32F)
@@ -29,7 +30,12 @@ class Similarity(NamedTuple):
 
 def similarity(first: np.ndarray, second: np.ndarray) -> Similarity:
     """Of two (h, w) images. MS-SSIM is NaN where a side is under `MIN_SIDE_PX`."""
-    return similarity_of(similarity_sums(first, second))
+
+    def sums(tile: Tile) -> np.ndarray:
+        return similarity_sums(first[tile.window.slices], second[tile.window.slices], tile.inner)
+
+    tiles = tile_grid(first.shape, TILE_PX, HALO_PX)
+    return similarity_of(np.sum(list(map_ordered(sums, tiles, 1)), axis=0))
 
 
 def similarity_of(sums: np.ndarray) -> Similarity:

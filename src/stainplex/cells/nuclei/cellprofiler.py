@@ -13,7 +13,7 @@ from stainplex.formats.label_image import label_image_size, read_label_image
 from stainplex.formats.outlines import Outlines
 from stainplex.imaging.affine import scale_and_shift
 from stainplex.imaging.labels import in_box
-from stainplex.imaging.tiling import Box, Tile, tile_grid
+from stainplex.imaging.tiling import Tile, tile_grid
 
 MPP = 1.0  # always, so that a pipeline's sizes in pixels are µm
 TILE_PX = 1024
@@ -63,8 +63,7 @@ def _read_tile(path: Path, tile: Tile) -> Outlines:
             f"{path}: is missing or of another size than its tile; `cells.pipeline` must save "
             "each tile's nuclei as a 16-bit label TIFF named like the tile"
         )
-    part = tile.core.grown(SEAM_PX)
-    part = Box(part.x - window.x, part.y - window.y, part.width, part.height)
+    part = tile.inner.grown(SEAM_PX)
     [found] = read_label_image(path, part, HALO_PX, tile_px=max(window[2:]))
     return found.moved(scale_and_shift(MPP, np.array(window[:2]) * MPP))
 

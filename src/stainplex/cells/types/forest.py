@@ -1,5 +1,6 @@
-"""A random forest as plain arrays, so that it is stored with no pickle and runs on NumPy alone."""
+"""A random forest as plain arrays, so that it is stored with no pickle."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,8 @@ import numpy as np
 from stainplex.imaging.tiling import map_ordered
 
 BATCH_CELLS = 16_384
-LEVELS_BETWEEN_SWEEPS = 6
+MIN_COMPILED_CELLS = 40_000
+"""Fewer are done before the compiled walk would be loaded."""
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,15 @@ class Forest:
 
     def predict(self, values: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """For `values` (cells, markers): each cell's type, and the share of votes that it won."""
-        left, marker = self.left.astype(np.intp), self.marker.astype(np.intp)
-        leaf_row, shares = np.cumsum(left == np.arange(len(left))) - 1, self.shares.astype(float)
+        leaf_rows = np.cumsum(self.left == np.arange(len(self.left))) - 1
+        arrays = self.roots, self.marker, self.threshold, self.left, leaf_rows, self.shares
+        count_votes: Callable[..., np.ndarray] = _count_votes
+        if len(values) >= MIN_COMPILED_CELLS:
+            from stainplex.cells.types.compiled_votes import count_votes
 
         def vote(start: int) -> tuple[np.ndarray, np.ndarray]:
             batch = np.ascontiguousarray(values[start : start + BATCH_CELLS], np.float32)
-            votes = np.zeros((len(batch), self.shares.shape[1]))
-            for root in self.roots:
-                leaves = _walk(batch, root, marker, self.threshold, left)
-                votes += _take(shares, _take(leaf_row, leaves))
+            votes = count_votes(batch, *arrays)
             return votes.argmax(axis=1), (votes.max(axis=1) / len(self.roots)).astype(np.float32)
 
         batches = map_ordered(vote, range(0, len(values) or 1, BATCH_CELLS), threads)
@@ -67,29 +69,17 @@ class Forest:
         return types, confidence
 
 
-def _walk(
-    values: np.ndarray, root: int, marker: np.ndarray, threshold: np.ndarray, left: np.ndarray
-) -> np.ndarray:
-    """All cells go down one tree together. Those that have reached a leaf are swept out."""
-    flat, cells = values.ravel(), np.arange(len(values))
-    node, leaves = np.full(len(values), root, np.intp), np.empty(len(values), np.intp)
-    while len(cells):
-        row = cells * values.shape[1]
-        for _ in range(LEVELS_BETWEEN_SWEEPS):
-            place = _take(marker, node)
-            place += row
-            above = _take(flat, place) > _take(threshold, node)
-            node = _take(left, node)
-            node += above
-        leaves[cells] = node
-        walking = np.flatnonzero(_take(left, node) != node)
-        cells, node = _take(cells, walking), _take(node, walking)
-    return leaves
-
-
-def _take(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """No index is out of range, and this mode is the fastest."""
-    return array.take(indices, axis=0, mode="wrap")
+def _count_votes(values: np.ndarray, *forest: np.ndarray) -> np.ndarray:
+    """All cells go down one tree together, until none moves."""
+    roots, marker, threshold, left, leaf_rows, shares = forest
+    votes, rows = np.zeros((len(values), shares.shape[1])), np.arange(len(values)) * values.shape[1]
+    for root in roots:
+        before, nodes = np.empty(0), np.full(len(values), root, np.intp)
+        while not np.array_equal(before, nodes):
+            is_above = values.take(rows + marker.take(nodes)) > threshold.take(nodes)
+            before, nodes = nodes, np.add(left.take(nodes), is_above, dtype=np.intp)
+        votes += shares.take(leaf_rows.take(nodes), axis=0)
+    return votes
 
 
 def _tree_arrays(tree: Any) -> tuple[np.ndarray, ...]:

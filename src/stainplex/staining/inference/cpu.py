@@ -24,7 +24,6 @@ class CpuBackend:
     """`fields` gives what each layer reads in a whole tile."""
 
     def __init__(self, kernels: Mapping[str, Kernel], fields: Mapping[str, Box]) -> None:
-        _keep_freed_memory()
         self._convs = {name: _conv(kernel, fields[name]) for name, kernel in kernels.items()}
 
     def upload(self, rgb: np.ndarray) -> np.ndarray:
@@ -49,14 +48,6 @@ class CpuBackend:
         upper, lower = array[factor // 2 - 1 :: factor], array[factor // 2 :: factor]
         rows = cv2.addWeighted(upper, 0.5, lower, 0.5, 0, dtype=cv2.CV_32F)
         return cv2.resize(rows, None, fx=1 / factor, fy=1)
-
-
-def _keep_freed_memory() -> None:
-    """glibc keeps twice the largest block that it has freed, up to 32 MB, and returns the rest.
-
-    The system would then clear the same pages again for every tile.
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 def _conv(kernel: Kernel, field: Box) -> Convolve:
