@@ -12,14 +12,13 @@ from itertools import count, islice
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from benchmarks.measure import print_table
 from benchmarks.noise_tasks import TASKS
 from stainplex.jobs.cores import usable_cores
-from stainplex.nets.batches import Steps, load_in_processes
+from stainplex.nets.batches import Steps, load_for_gpu
 from stainplex.nets.budget import Budget
-from stainplex.nets.device import pick_device
+from stainplex.nets.device import on_device, pick_device
 from stainplex.nets.loop import train
 from stainplex.nets.task import Task
 from stainplex.nets.team import Team
@@ -46,8 +45,7 @@ def plain_steps(task: Task) -> Iterator[float]:
     task.device = pick_device()
     torch.nn.ModuleDict(task.modules).to(task.device)
     for step in count():
-        loaded = task.load(task.batch(0, step))
-        data = tree_map_only(torch.Tensor, lambda tensor: tensor.to(task.device), loaded)
+        data = on_device(task.load(task.batch(0, step)), task.device)
         for phase in (phase for phase in task.phases if task.is_due(phase, step)):
             names = [phase.optimiser] if isinstance(phase.optimiser, str) else phase.optimiser
             loss = phase.loss(data, 0)
@@ -84,7 +82,7 @@ def steps(makers: Makers) -> None:
 
 
 def batches_per_second(task: Task, workers: int) -> float:
-    loaded = load_in_processes(Steps(task, 0, Team()), count(), workers)
+    loaded = load_for_gpu(Steps(task, 0, Team()), count(), workers)
     list(islice(loaded, 2 * workers))  # until all have started
     return per_second(loaded, LOADING_SECONDS)
 

@@ -11,13 +11,14 @@ import torch
 from benchmarks.plain_histoplexer import PlainTrainer
 from stainplex.imaging.tiling import Box
 from stainplex.nets.batches import Piece
+from stainplex.nets.device import on_device
 from stainplex.nets.histoplexer import histoplexer
 from stainplex.nets.layer_net import LayerNet
 from stainplex.nets.learner import Learner
 from stainplex.nets.team import Team
 from stainplex.staining.settings import ModelSettings
 from stainplex.staining.training.adversarial.task import Adversarial
-from stainplex.staining.training.crops import Batch, Cropper
+from stainplex.staining.training.crops import Cropper
 from stainplex.staining.training.fields import Field, Patch, write_fields
 
 MARKERS = 11
@@ -29,7 +30,7 @@ def both_steps(batch_size: int, crop_px: int) -> dict[str, Callable[[], dict[str
     with tempfile.TemporaryDirectory() as folder:
         task = noise_task(Path(folder), batch_size, crop_px)
         learner = Learner(task, Team())
-        batch = Batch(*(tensor.to(task.device) for tensor in task.load(task.batch(0, 0))))
+        batch = on_device(task.load(task.batch(0, 0)), task.device)
     return {
         "plain": partial(PlainTrainer(task).step, batch),
         "ours": partial(learner.step, [Piece(batch, 1)], BOTH_UPDATE, 0),

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from stainplex.errors import StainplexError
-from stainplex.nets.batches import Steps, load_in_processes
+from stainplex.nets.batches import Steps, load_for_gpu
 from stainplex.nets.budget import Budget
 from stainplex.nets.checkpoint import load_checkpoint
 from stainplex.nets.loop import train
@@ -153,14 +153,23 @@ def test_loading_processes_give_the_same_batches_even_after_sigterm(toys):
             return examples
 
     steps, numbers = Steps(toys.Bags(), 0, Team(1, 2)), range(3, 9)
-    loaded = list(load_in_processes(replace(steps, task=Signalled()), numbers, workers=2))
+    loaded = list(load_for_gpu(replace(steps, task=Signalled()), numbers, workers=2))
     torch.testing.assert_close(loaded, [steps[step] for step in numbers], rtol=0, atol=0)
     assert not multiprocessing.active_children()
 
 
+def test_loading_threads_give_the_same_batches(toys):
+    class Copying(toys.Bags):
+        load_only_copies = True
+
+    steps, numbers = Steps(Copying(), 0, Team(1, 2)), range(3, 9)
+    loaded = list(load_for_gpu(steps, numbers, workers=2))
+    torch.testing.assert_close(loaded, [steps[step] for step in numbers], rtol=0, atol=0)
+
+
 def test_a_loading_process_reports_a_mistake_in_one_line(toys):
     with pytest.raises(StainplexError, match=r"^a batch of 1 cannot be shared by 2 processes.*$"):
-        next(load_in_processes(Steps(toys.Gan(batch_size=1), 0, Team(0, 2)), count(), workers=1))
+        next(load_for_gpu(Steps(toys.Gan(batch_size=1), 0, Team(0, 2)), count(), workers=1))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -140,6 +140,16 @@ def test_crops_stay_aligned_across_tiles_turns_and_flips(tmp_path):
     torch.testing.assert_close(same_target, target, equal_nan=True)
 
 
+def test_a_batch_turns_each_crop_as_numpy_does(tmp_path):
+    prepare([make_pair(tmp_path, "a")], tmp_path)
+    fields = Fields(tmp_path / "data/train")
+    crops = [Crop(0, 3, 5, turns, flipped) for turns in range(4) for flipped in (False, True)]
+    _, markers = fields.read(0, 3, 5, 16)
+    for crop, found in zip(crops, Cropper(fields, 16).load(crops).images()[1], strict=True):
+        expected = np.rot90(markers[::-1] if crop.flipped else markers, crop.turns)
+        np.testing.assert_array_equal(found.permute(1, 2, 0), expected)
+
+
 def test_any_crop_of_stored_blocks_is_that_of_the_padded_field(tmp_path):
     rng, shapes = np.random.default_rng(0), [(150, 70), (1, 1), (64, 200)]
     he = [rng.integers(255, size=(2 * h, 2 * w, 3), dtype=np.uint8) for h, w in shapes]

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, pairwise
 from typing import Any, NamedTuple
 
@@ -12,10 +13,12 @@ from torch.utils.data import DataLoader, Dataset
 
 from stainplex.errors import StainplexError
 from stainplex.imaging.tiling import map_ordered
+from stainplex.nets.device import on_device
 from stainplex.nets.task import Task
 from stainplex.nets.team import Team
 
 SECONDS_AFTER_SIGTERM = 30
+MOST_THREADS = 4  # more would wait for Python's lock
 
 
 class Piece(NamedTuple):
@@ -55,12 +58,25 @@ def batches(steps: Steps, first: int) -> Generator[list[Piece], None, None]:
     if device.type == "cpu":
         yield from map_ordered(steps.__getitem__, count(first), max(2, cores // 4))
         return
-    for pieces in load_in_processes(steps, count(first), max(1, cores - 1)):
-        yield tree_map_only(torch.Tensor, lambda one: one.to(device, non_blocking=True), pieces)
+    for pieces in load_for_gpu(steps, count(first), max(1, cores - 1)):
+        yield on_device(pieces, device)
 
 
-def load_in_processes(steps: Steps, numbers: Iterable[int], workers: int) -> Iterator[list[Piece]]:
-    """Threads would take turns at Python with each other, and with the one that drives the GPU."""
+def load_for_gpu(steps: Steps, numbers: Iterable[int], workers: int) -> Iterator[list[Piece]]:
+    """Threads take turns at Python, but a process takes longer to hand pixels over than to read."""
+    if steps.task.load_only_copies:
+        return map_ordered(partial(_pinned, steps), numbers, min(workers, MOST_THREADS))
+    return _load_in_processes(steps, numbers, workers)
+
+
+def _pinned(steps: Steps, step: int) -> list[Piece]:
+    if (device := steps.task.device).type != "cuda":
+        return steps[step]
+    with torch.cuda.device(device):
+        return tree_map_only(torch.Tensor, torch.Tensor.pin_memory, steps[step])
+
+
+def _load_in_processes(steps: Steps, numbers: Iterable[int], workers: int) -> Iterator[list[Piece]]:
     loader = DataLoader(
         _Reporting(steps),
         batch_size=None,

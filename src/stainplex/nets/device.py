@@ -1,8 +1,12 @@
 """Where networks run, and at what precision."""
 
 import os
+from typing import TypeVar
 
 import torch
+from torch.utils._pytree import tree_map_only
+
+Data = TypeVar("Data")
 
 
 def pick_device(index: int = 0) -> torch.device:
@@ -25,3 +29,8 @@ def autocast(device: torch.device) -> torch.autocast:
     dtype = compute_dtype(device)
     mixed = dtype != torch.float32
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+
+
+def on_device(data: Data, device: torch.device) -> Data:
+    """With every tensor in its lists, tuples and dicts moved."""
+    return tree_map_only(torch.Tensor, lambda one: one.to(device, non_blocking=True), data)

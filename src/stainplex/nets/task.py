@@ -38,6 +38,8 @@ class Task(ABC):
     """Where the loop has moved the modules."""
     accumulation = 1
     """A process takes its share of a batch in this many pieces."""
+    load_only_copies = False
+    """Whether `load` spends its time reading and copying arrays, and little of it in Python."""
     ema_decay: float | None = None
     """If set, what is validated and returned is a moving average of the weights."""
     max_gradient_norm: float | None = None

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from stainplex.nets.device import on_device
 from stainplex.nets.muon import Muon
 from stainplex.nets.task import Phase, Task
 from stainplex.raman.align import ImgAlignNet, he_decoder, he_encoder
@@ -81,11 +82,8 @@ class _Lesson(Task):
         losses = []
         for first in range(0, 4 * self.size.batch, AT_ONCE):
             draws = list(map(np.random.default_rng, range(first, first + AT_ONCE)))
-            batch = {
-                name: [part.to(self.device) for part in source(draws)]
-                for name, source in self.validation.items()
-            }
-            losses.append(float(self.loss(modules["network"], batch)))
+            batch = {name: source(draws) for name, source in self.validation.items()}
+            losses.append(float(self.loss(modules["network"], on_device(batch, self.device))))
         return -float(np.mean(losses))
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stainplex.imaging.tiling import map_ordered
+from stainplex.nets.device import on_device
 from stainplex.nets.task import Phase, Task
 from stainplex.outcomes.mil.bags import Bag, draw
 from stainplex.outcomes.mil.network import WIDTH, MilNet
@@ -31,6 +32,7 @@ Example = tuple[int, int]
 class BagTask(Task):
     """`targets` is the class of each bag, or else its bin and whether it had the event."""
 
+    load_only_copies = True
     patience = PATIENCE
 
     def __init__(
@@ -78,7 +80,7 @@ class BagTask(Task):
         device, found = next(network.parameters()).device, []
         parts = (part.tolist() for part in np.array_split(indices, steps_per_epoch(len(indices))))
         for patches, _ in map_ordered(self.load, ([(n, n) for n in part] for part in parts), 2):
-            found.append(network({k: (x.to(device), n) for k, (x, n) in patches.items()}).logits)
+            found.append(network(on_device(patches, device)).logits)
         return torch.cat(found).cpu()
 
     def _training_loss(self, data: Any, progress: float) -> Tensor:

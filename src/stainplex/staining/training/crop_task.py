@@ -23,6 +23,7 @@ class CropTask(Task):
     # A CPU learns sooner from many small steps, while a GPU needs large ones to be kept busy.
     cpu_batch_size = 4
     cpu_crop_px = 128
+    load_only_copies = True
 
     def __init__(self, network: LayerNet, folder: Path, batch_size: int | None) -> None:
         on_gpu, fields = pick_device().type == "cuda", Fields(folder / "train")

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stainplex.imaging.pixels import copy_pixels
 from stainplex.imaging.stains import HED_ABSORBANCE
 from stainplex.staining.training.fields import BLOCK_PX, Fields
 
@@ -30,19 +29,26 @@ class Crop(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Channels last and in narrow types, as it crosses to the GPU."""
+    """As it was read, and crosses to the GPU. Turning it would be half of a loader's work."""
 
     he: Tensor
     markers: Tensor
     colours: Tensor
+    turns: list[int]
+    flipped: list[bool]
 
     def images(self) -> tuple[Tensor, Tensor]:
         """The recoloured H&E from 0 to 1 and the markers, both as float32 (n, c, h, w)."""
-        with torch.autocast(self.he.device.type, enabled=False):
-            density = self.he.flatten(1, 2).float().add_(1).div_(256).log_().neg_()
+        he, markers = self._turned(self.he), self._turned(self.markers)
+        with torch.autocast(he.device.type, enabled=False):
+            density = he.flatten(1, 2).float().add_(1).div_(256).log_().neg_()
             density = torch.baddbmm(self.colours[:, 3:], density, self.colours[:, :3])
-        rgb = density.neg_().exp_().mul_(256).sub_(1).div_(255).clamp_(0, 1).view(self.he.shape)
-        return rgb.permute(0, 3, 1, 2), self.markers.float().permute(0, 3, 1, 2)
+        rgb = density.neg_().exp_().mul_(256).sub_(1).div_(255).clamp_(0, 1).view(he.shape)
+        return rgb.permute(0, 3, 1, 2), markers.float().permute(0, 3, 1, 2)
+
+    def _turned(self, images: Tensor) -> Tensor:
+        each = zip(images, self.turns, self.flipped, strict=True)
+        return torch.stack([(one.flip(0) if flip else one).rot90(n) for one, n, flip in each])
 
 
 class Cropper:
@@ -74,11 +80,10 @@ class Cropper:
         he = np.empty((len(crops), he_px, he_px, 3), np.uint8)
         markers = np.empty((len(crops), size_px, size_px, self.fields.marker_count), np.float16)
         for index, crop in enumerate(crops):
-            images = self.fields.read(crop.field, crop.x, crop.y, size_px)
-            for image, place in zip(images, (he[index], markers[index]), strict=True):
-                copy_pixels(np.rot90(image[::-1] if crop.flipped else image, crop.turns), place)
-        colours = np.array([crop.colour for crop in crops], np.float32)
-        return Batch(*map(torch.from_numpy, (he, markers, colours)))
+            he[index], markers[index] = self.fields.read(crop.field, crop.x, crop.y, size_px)
+        colours = torch.from_numpy(np.array([crop.colour for crop in crops], np.float32))
+        turns, flipped = [crop.turns for crop in crops], [crop.flipped for crop in crops]
+        return Batch(torch.from_numpy(he), torch.from_numpy(markers), colours, turns, flipped)
 
 
 def _random_colour(rng: np.random.Generator) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stainplex.imaging.scaling import Scaling
+from stainplex.nets.device import on_device
 from stainplex.nets.layer_net import LayerNet
 from stainplex.nets.optimisers import muon_and_adam
 from stainplex.nets.task import Phase
@@ -54,7 +55,7 @@ class Regression(CropTask):
         crops, sums = self.validation.fixed(VALIDATION_CROPS), []
         for start in range(0, len(crops), self.cpu_batch_size):
             batch = self.validation.load(crops[start : start + self.cpu_batch_size])
-            rgb, target = Batch(*(tensor.to(self.device) for tensor in batch)).images()
+            rgb, target = on_device(batch, self.device).images()
             images = modules["network"](rgb).float().clamp(0, 1), target
             sums.append(pair_sums(*(image.transpose(0, 1).cpu().numpy() for image in images)))
         return float(mean_of_defined(pearson(np.sum(sums, axis=0)))) if sums else None
