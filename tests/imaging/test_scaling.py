@@ -4,7 +4,7 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from stainplex.imaging.background import fit_preprocessor
-from stainplex.imaging.scaling import Scaling
+from stainplex.imaging.scaling import MarkerScale, Scaling
 from stainplex.imaging.scaling_fit import fit_scaling
 from stainplex.imaging.scaling_settings import PreprocessSettings
 
@@ -112,3 +112,15 @@ def test_missing_pixels_stay_missing_and_spare_their_neighbours():
     result = preprocess(holed)[0]
     assert np.isnan(result[::2]).all()
     assert np.mean(result[1::2][CELLS[1::2]] > 0) > 0.99
+
+
+@pytest.mark.parametrize("cofactor", [1e-3, 1, 150, 1e9])
+@pytest.mark.parametrize(("floor", "clip"), [(0, 1), (0, 40), (300, 65_535)])
+def test_scaling_and_its_inverse_are_those_of_numpys_arcsinh(floor, clip, cofactor):
+    scale = MarkerScale(marker="CD3", floor=floor, clip=clip, cofactor=cofactor)
+    values = np.linspace(floor, clip, 1001)
+    curve = np.arcsinh(values / cofactor)
+    expected = (curve - curve[0]) / np.ptp(curve)
+    np.testing.assert_allclose(scale.apply(values), expected, atol=5e-5)
+    np.testing.assert_allclose(scale.invert(expected), values, atol=5e-5 * clip)
+    assert scale.apply(values)[[0, -1]].tolist() == [0, 1]

@@ -28,7 +28,8 @@ def truth_preprocessors(
     preprocessors = {}
     patients = grouped(cohort.pairs, lambda pair: pair.patient).items()
     for patient, own in progress(patients, "finding backgrounds", unit="patient"):
-        whole = fit_preprocessor(multiplex_tiles(own, names, mpp, threads), scaling.select(markers))
+        tiles = multiplex_tiles(own, names, mpp, threads)
+        whole = fit_preprocessor(tiles, scaling.select(markers), threads)
         preprocessors[patient] = {
             marker: Preprocessor(scaling.select([marker]), [threshold])
             for marker, threshold in zip(markers, whole.thresholds, strict=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 
 from stainplex.imaging.scaling import MarkerScale, Scaling
+from stainplex.imaging.tiling import map_ordered
 
 BINS = 256
 NOISE_COUNTS = 1.0
@@ -33,17 +35,23 @@ class Preprocessor:
         return scaled
 
 
-def fit_preprocessor(tiles: Iterable[np.ndarray], scaling: Scaling) -> Preprocessor:
+def fit_preprocessor(
+    tiles: Iterable[np.ndarray], scaling: Scaling, threads: int = 1
+) -> Preprocessor:
     """`tiles` are all of one patient's pixels. They are read only if `scaling` asks for Otsu."""
     if not scaling.otsu:
         return Preprocessor(scaling, [0.0] * len(scaling.channels))
     histograms = np.zeros((len(scaling.channels), BINS), np.int64)
-    for tile in tiles:
-        for histogram, plane in zip(histograms, scaling.apply(tile), strict=True):
-            bins = (_smooth(plane)[np.isfinite(plane)] * BINS).astype(np.intp)
-            histogram += np.bincount(bins.clip(max=BINS - 1), minlength=BINS)
+    for counts in map_ordered(partial(_histograms, scaling), tiles, threads):
+        histograms += counts
     markers = zip(histograms, scaling.channels, strict=True)
     return Preprocessor(scaling, [_threshold(*marker, scaling.is_counts) for marker in markers])
+
+
+def _histograms(scaling: Scaling, tile: np.ndarray) -> list[np.ndarray]:
+    planes = (channel.apply(plane) for channel, plane in zip(scaling.channels, tile, strict=True))
+    bins = ((_smooth(plane)[np.isfinite(plane)] * BINS).astype(np.intp) for plane in planes)
+    return [np.bincount(own.clip(max=BINS - 1), minlength=BINS) for own in bins]
 
 
 def _threshold(histogram: np.ndarray, scale: MarkerScale, is_counts: bool) -> float:
@@ -65,6 +73,7 @@ def _threshold(histogram: np.ndarray, scale: MarkerScale, is_counts: bool) -> fl
 
 def _smooth(plane: np.ndarray) -> np.ndarray:
     """The 3 × 3 binomial mean of the pixels that exist."""
-    known = np.isfinite(plane)
+    if (known := np.isfinite(plane)).all():
+        return cv2.GaussianBlur(plane, (3, 3), 0)
     total = cv2.GaussianBlur(np.where(known, plane, 0), (3, 3), 0)
     return total / np.maximum(cv2.GaussianBlur(known.astype(np.float32), (3, 3), 0), 1e-6)

@@ -34,16 +34,24 @@ class MarkerScale(BaseModel):
         return self
 
     def apply(self, intensities: np.ndarray) -> np.ndarray:
-        low, high = self._range()
+        low, high = self._arcsinh(np.array([self.floor, self.clip], np.float32))
         clipped = np.clip(np.asarray(intensities, np.float32), self.floor, self.clip)
-        return np.clip((np.arcsinh(clipped / self.cofactor) - low) / (high - low), 0, 1)
+        return np.clip((self._arcsinh(clipped) - low) / (high - low), 0, 1)
 
     def invert(self, scaled: np.ndarray) -> np.ndarray:
-        low, high = self._range()
-        return np.sinh(np.asarray(scaled, np.float32) * (high - low) + low) * self.cofactor
+        low, high = self._arcsinh(np.array([self.floor, self.clip], np.float32))
+        power = np.exp(np.asarray(scaled, np.float32) * (high - low) + low)
+        return (power - 1 / power) * (self._cofactor / 2)
 
-    def _range(self) -> list[float]:
-        return np.arcsinh(np.array([self.floor, self.clip], np.float32) / self.cofactor).tolist()
+    def _arcsinh(self, intensities: np.ndarray) -> np.ndarray:
+        """NumPy's own arcsinh and sinh take several times as long as its log and exp."""
+        ratio = intensities / self._cofactor
+        return np.log(np.sqrt(ratio * ratio + 1) + ratio)
+
+    @property
+    def _cofactor(self) -> float:
+        """At this one the curve is already straight, and a larger would only lose digits."""
+        return min(self.cofactor, 100 * self.clip)
 
 
 class Scaling(BaseModel):

@@ -14,8 +14,9 @@ def pair_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     sums = np.empty((len(first), 6))
     for channel, (x, y) in enumerate(zip(first, second, strict=True)):
         both = np.isfinite(x) & np.isfinite(y)
-        x, y = x[both].astype(np.float64), y[both].astype(np.float64)
-        sums[channel] = len(x), x.sum(), y.sum(), (x * x).sum(), (y * y).sum(), (x * y).sum()
+        x, y = ((own if both.all() else own[both]).astype(np.float64).ravel() for own in (x, y))
+        products = (np.einsum("i,i", *factors) for factors in ((x, x), (y, y), (x, y)))
+        sums[channel] = len(x), x.sum(), y.sum(), *products
     return sums
 
 
@@ -26,6 +27,20 @@ def pearson(sums: np.ndarray) -> np.ndarray:
     defined = (spread_x > _CONSTANT * count * xx) & (spread_y > _CONSTANT * count * yy)
     scale = np.sqrt(np.where(defined, spread_x * spread_y, np.nan))
     return np.clip((count * xy - x * y) / scale, -1, 1)
+
+
+def moments_of(table: np.ndarray) -> np.ndarray:
+    """The sums of products of 1 and each column. Like `pair_sums`, they add up."""
+    with_ones = np.insert(table.astype(np.float64), 0, 1, axis=1)
+    return with_ones.T @ with_ones
+
+
+def correlations(moments: np.ndarray) -> np.ndarray:
+    """Between each two columns, as (..., columns, columns)."""
+    totals, products = moments[..., :1, 1:], moments[..., 1:, 1:]
+    squares = np.diagonal(products, axis1=-2, axis2=-1)[..., None, :]
+    sums = moments[..., :1, :1], totals, totals.mT, squares, squares.mT, products
+    return pearson(np.stack(np.broadcast_arrays(*sums), axis=-1))
 
 
 def mean_of_defined(scores: np.ndarray) -> np.ndarray:

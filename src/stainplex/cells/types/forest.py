@@ -74,7 +74,7 @@ def _count_votes(values: np.ndarray, *forest: np.ndarray) -> np.ndarray:
     roots, marker, threshold, left, leaf_rows, shares = forest
     votes, rows = np.zeros((len(values), shares.shape[1])), np.arange(len(values)) * values.shape[1]
     for root in roots:
-        before, nodes = np.empty(0), np.full(len(values), root, np.intp)
+        before, nodes = np.empty(0, np.intp), np.full(len(values), root, np.intp)
         while not np.array_equal(before, nodes):
             is_above = values.take(rows + marker.take(nodes)) > threshold.take(nodes)
             before, nodes = nodes, np.add(left.take(nodes), is_above, dtype=np.intp)

@@ -65,7 +65,7 @@ class _Reader:
         patients = grouped(pairs, lambda pair: pair.patient).values()
         for own in progress(patients, "preparing fields", unit="patient"):
             preprocess = fit_preprocessor(
-                multiplex_tiles(own, markers, mpp, self.threads), self.scaling
+                multiplex_tiles(own, markers, mpp, self.threads), self.scaling, self.threads
             )
             for pair in own:
                 with open_slide(pair.he) as slide, pair.open_multiplex() as image:
