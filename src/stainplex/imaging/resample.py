@@ -7,7 +7,7 @@ bilinear interpolation. It depends on its position alone, so pieces equal the wh
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import cv2
@@ -59,6 +59,7 @@ class Axis:
         ordered = sorted(cuts | {edge for edge in edges if start < edge < stop})
         return map(range, ordered, ordered[1:])
 
+    @lru_cache(256)  # noqa: B019  Tiles share their rows and their columns, and an axis is small.
     def spans(self, block: range, size_px: int) -> "Spans":
         centres = self.start + (np.arange(block.start, block.stop) + 0.5) * self.step
         half = max(self.step, 1) / 2
