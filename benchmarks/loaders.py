@@ -8,13 +8,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from itertools import count, islice
+from functools import partial
+from itertools import count, cycle, islice
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmarks.measure import print_table
 from benchmarks.noise_tasks import TASKS
+from stainplex.imaging.tiling import map_ordered
 from stainplex.jobs.cores import usable_cores
 from stainplex.nets.batches import Steps, load_for_gpu
 from stainplex.nets.budget import Budget
@@ -87,6 +90,19 @@ def batches_per_second(task: Task, workers: int) -> float:
     return per_second(loaded, LOADING_SECONDS)
 
 
+def copies_per_second(workers: int) -> float:
+    """How far the machine's memory lets a loader of pixels scale."""
+    buffers = np.ones((2 * workers + 2, 2, 64_000_000), np.uint8)
+    return per_second(
+        map_ordered(lambda two: np.copyto(*two), cycle(buffers), workers), LOADING_SECONDS
+    )
+
+
+def _scaling(name: str, rate: Callable[[int], float]) -> tuple[str, float, float, float]:
+    one, every = np.median([[rate(1), rate(CORES)] for _ in range(3)], axis=0)
+    return name, one, every, every / one
+
+
 def loaders(makers: Makers) -> None:
     """Of the batches that a GPU is given."""
     rows = []
@@ -94,8 +110,8 @@ def loaders(makers: Makers) -> None:
         if isinstance(task := make_task(), CropTask):
             task.batch_size = GPU_BATCH_SIZE
             task.training = Cropper(task.training.fields, GPU_CROP_PX)
-        one, every = (batches_per_second(task, workers) for workers in (1, CORES))
-        rows.append((name, one, every, every / one))
+        rows.append(_scaling(name, partial(batches_per_second, task)))
+    rows.append(_scaling("A plain copy of 64 MB", copies_per_second))
     print_table(["Batches a second", "One loader", f"{CORES} loaders", "Gain"], rows)
 
 

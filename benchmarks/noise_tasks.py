@@ -5,13 +5,19 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from stainplex.cells.nuclei.examples import SIDE_PX, Example
 from stainplex.cells.nuclei.network import NucleusCard
 from stainplex.cells.nuclei.training import NucleusTask
+from stainplex.formats.raman.prepared import write_tiles
 from stainplex.imaging.scaling import MarkerScale, Scaling
 from stainplex.imaging.tiling import Box
 from stainplex.nets.task import Task
+from stainplex.raman.align import TARGET_WIDTH, TARGETS
+from stainplex.raman.sizes import SIZES
+from stainplex.raman.tasks import Course, Denoising, Samples
+from stainplex.raman.tiles import TILE_PX
 from stainplex.staining.settings import ModelSettings
 from stainplex.staining.training.blueprint import new_blueprint
 from stainplex.staining.training.fields import Field, Patch, write_fields
@@ -50,6 +56,17 @@ def tokens(folder: Path) -> Callable[[], Task]:
     return partial(MaskingTask, corpus, settings, 0)
 
 
+def raman(folder: Path) -> Callable[[], Task]:
+    """The diffusion U-Net, which takes most of the budget, at the size that suits the device."""
+    size = SIZES["paper" if torch.cuda.is_available() else "small"]
+    write_tiles(
+        folder,
+        np.random.default_rng(0).integers(256, size=(16, TILE_PX, TILE_PX, 3), dtype=np.uint8),
+    )
+    course = Course(size, Samples([[folder]], []), Samples([], []))
+    return partial(Denoising, course, torch.zeros(1, TARGETS, TARGET_WIDTH))
+
+
 TASKS = {
     "`stainplex`": partial(staining, ModelSettings()),
     "`histoplexer`": partial(
@@ -57,4 +74,5 @@ TASKS = {
     ),
     "Nucleus U-Net": nuclei,
     "Token transformer": tokens,
+    "Raman diffusion": raman,
 }

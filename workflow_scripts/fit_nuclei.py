@@ -22,7 +22,8 @@ from stainplex.nets.budget import Budget
 def main(job: Job) -> None:
     images, seed = job.params["images"], job.params["seed"]
     rng = np.random.default_rng(seed)
-    cut = [_examples(image, max(1, MAX_EXAMPLES // len(images)), rng) for image in images]
+    most = max(1, MAX_EXAMPLES // max(len(images), 1))
+    cut = [_examples(image, most, rng, job.threads) for image in images]
     used = [image for image, examples in zip(images, cut, strict=True) if examples]
     if not used:
         raise StainplexError(
@@ -38,10 +39,12 @@ def main(job: Job) -> None:
     fit_network(job.output["network"], examples, card, budget, seed, job.scratch, job.processes)
 
 
-def _examples(source: dict[str, Any], most: int, rng: np.random.Generator) -> list[Example]:
+def _examples(
+    source: dict[str, Any], most: int, rng: np.random.Generator, threads: int
+) -> list[Example]:
     excluded_um = sample_regions(source["regions"]).exclude
     with (open_slide if source["kind"] == "he" else open_multiplex)(**source["image"]) as image:
         nuclear = source["nuclear"]
         signal = he_signal(image) if isinstance(image, Slide) else nuclear_signal(image, nuclear)
         nuclei = Shapes(read_objects(Path(source["nuclei"]), image))
-        return cut_examples(signal, nuclei, most, rng, excluded_um)
+        return cut_examples(signal, nuclei, most, rng, excluded_um, threads)

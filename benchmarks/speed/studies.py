@@ -1,7 +1,8 @@
 """Simulated studies that several stages are timed on, and ways into their results."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,19 @@ THREADS = usable_cores()
 MANY_MARKERS = 40
 TRAINING_STEPS = 10
 PATIENTS = 4
+BARE_PAIRS = "bare.smk"
+BARE_RULES = """\
+import sys
+
+rule all:
+    input: expand("bare/{sample}", sample=glob_wildcards("{sample}.he.tif").sample)
+
+rule read:
+    input: "{sample}.he.tif", "{sample}.imc.tif"
+    output: touch("bare/{sample}")
+    shell: "{sys.executable} -c 'import sys, tifffile; [*map(tifffile.imread, sys.argv[1:])]' "
+        "{input}"
+"""
 
 
 def draw_seed(rng: np.random.Generator) -> int:
@@ -45,19 +59,22 @@ def write_study(samples: Iterable[Mapping[str, Any]], **config: Any) -> None:
     Path("config.yaml").write_text(yaml.safe_dump({"samples": "samples.csv", **config}))
 
 
-def write_counts(path: str, counts: np.ndarray, markers: Sequence[str] = render.MARKERS) -> str:
-    write_image(path, counts, mpp=1, channels=markers, metadata={"is_counts": True})
+def write_counts(path: str, counts: np.ndarray, markers: int = len(render.MARKERS)) -> str:
+    """More markers than the simulated ones repeat those."""
+    names = [*render.MARKERS, *(f"M{number}" for number in range(len(counts), markers))]
+    counts = np.resize(counts, (markers, *counts.shape[1:]))
+    write_image(path, counts, mpp=1, channels=names, metadata={"is_counts": True})
     return path
 
 
-def write_pair(name: str, mm2: float, rng: np.random.Generator) -> dict[str, Any]:
+def write_pair(name: str, mm2: float, rng: np.random.Generator, **panel: int) -> dict[str, Any]:
     tissue, he = (
         make_tissue(draw_sides_um(mm2, rng), draw_seed(rng), margin=False),
         f"{name}.he.tif",
     )
     write_image(he, render.render_he(tissue, render.Window.whole(tissue, 0.5)), mpp=0.5)
     counts = render.render_multiplex(tissue, render.Window.whole(tissue, 1))
-    multiplex = write_counts(f"{name}.imc.tif", counts)
+    multiplex = write_counts(f"{name}.imc.tif", counts, **panel)
     return {"sample": name, "he": he, "multiplex": multiplex, "aligned": True}
 
 
@@ -77,10 +94,10 @@ def write_cell_table(path: str, table: pd.DataFrame, rng: np.random.Generator) -
     return path
 
 
-def _pairs(mm2: float, rng: np.random.Generator) -> None:
+def _pairs(mm2: float, rng: np.random.Generator, **panel: int) -> None:
     splits = ["train", "train", "validation", "test", "test"]
     rows = [
-        write_pair(f"P{number}", mm2 / len(splits), rng) | {"split": split}
+        write_pair(f"P{number}", mm2 / len(splits), rng, **panel) | {"split": split}
         for number, split in enumerate(splits)
     ]
     models = {"default": {"steps": TRAINING_STEPS}}
@@ -89,6 +106,7 @@ def _pairs(mm2: float, rng: np.random.Generator) -> None:
 
 def _small_fields(count: float, rng: np.random.Generator) -> None:
     rows = [write_pair(f"P{number}", 0.02, rng) for number in range(math.ceil(count))]
+    Path(BARE_PAIRS).write_text(BARE_RULES)
     write_study(rows, seed=draw_seed(rng), models={"default": {"steps": TRAINING_STEPS}})
 
 
@@ -108,5 +126,8 @@ def _cohort(cells: float, rng: np.random.Generator) -> None:
 
 
 PAIRS = Input(0.5, "mm² in five pairs", _pairs)
+WIDE_PANEL = Input(
+    0.3, f"mm² in five pairs of {MANY_MARKERS} markers", partial(_pairs, markers=MANY_MARKERS)
+)
 SMALL_FIELDS = Input(50, "pairs of 0.02 mm²", _small_fields)
 COHORT = Input(20_000, f"cells of {MANY_MARKERS} markers, in {PATIENTS} tables", _cohort)

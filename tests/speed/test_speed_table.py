@@ -75,7 +75,7 @@ def test_every_rule_is_a_target_that_no_earlier_case_has_made():
     for case in (case for stage in STAGES for case in cases_of(stage)):
         made.add((case.input, case.after))
         for target in (way.target for way in case.ways if isinstance(way, Rule)):
-            assert f"rule {target}:" in rules
+            assert f"rule {target}:" in rules or target.startswith("results/")
             assert (case.input, target) not in made
             made.add((case.input, target))
 

@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import f1_score
 
 from benchmarks import plain_cells
 from benchmarks.speed.case import Baseline, Case, Function, Input, Rule, Seconds
@@ -31,7 +33,7 @@ from stainplex.cells.virtual import virtual_values
 from stainplex.formats.multiplex import open_multiplex
 from stainplex.formats.slide import open_slide
 from stainplex.imaging.discs import disc_means
-from stainplex.simulate.render import MARKERS, Window, render_multiplex
+from stainplex.simulate.render import Window, render_multiplex
 from stainplex.simulate.tissue import make_tissue
 
 STAINED, MULTIPLEX = "results/stained/default/P.ome.tif", "multiplex.tif"
@@ -46,9 +48,7 @@ def virtual_cells() -> None:
 
 def multiplex(mm2: float, rng: np.random.Generator) -> None:
     tissue = make_tissue(draw_sides_um(mm2, rng), draw_seed(rng), margin=False)
-    counts = render_multiplex(tissue, Window.whole(tissue, 1))
-    names = [*MARKERS, *(f"M{number}" for number in range(len(MARKERS), MANY_MARKERS))]
-    write_counts(MULTIPLEX, np.resize(counts, (len(names), *counts.shape[1:])), names)
+    write_counts(MULTIPLEX, render_multiplex(tissue, Window.whole(tissue, 1)), MANY_MARKERS)
     write_study([{"sample": "P", "multiplex": MULTIPLEX}])
 
 
@@ -96,6 +96,17 @@ def type_with_sklearn() -> None:
     peer.predict(values)
 
 
+def plain_typing() -> None:
+    """In one process, with no interval and nothing written."""
+    first, *others = (pd.read_csv(path) for path in sorted(Path().glob("P*.csv")))
+    markers, known = first.columns.drop(["x_um", "y_um", "cell_type"]), first[:TRAINING_CELLS]
+    peer = RandomForestClassifier(max_depth=30, n_jobs=THREADS).fit(
+        known[markers], known["cell_type"]
+    )
+    for table in (first, *others):
+        f1_score(table["cell_type"], peer.predict(table[markers]), average="macro")
+
+
 CASES = [
     Case(
         "Find a slide's nuclei, and measure its virtual markers",
@@ -122,5 +133,10 @@ CASES = [
         [Function(type_cells)],
         Baseline("scikit-learn", Function(type_with_sklearn)),
     ),
-    Case("Read tables, fit a typer and score it", COHORT, [Rule("cells")]),
+    Case(
+        "Read tables, fit a typer and score it",
+        COHORT,
+        [Rule("cells")],
+        Baseline("pandas and scikit-learn", Function(plain_typing)),
+    ),
 ]

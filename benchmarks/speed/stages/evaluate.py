@@ -10,7 +10,14 @@ from scipy.stats import pearsonr
 from torchmetrics.functional import image as peer
 
 from benchmarks.speed.case import Baseline, Case, Function, Input, Rule
-from benchmarks.speed.studies import PAIRS, THREADS, draw_seed, draw_sides_um, prepared_pairs
+from benchmarks.speed.studies import (
+    PAIRS,
+    THREADS,
+    WIDE_PANEL,
+    draw_seed,
+    draw_sides_um,
+    prepared_pairs,
+)
 from stainplex.cells.nuclei.default import default_centres
 from stainplex.evaluation.cohort import Cohort, Predictions
 from stainplex.evaluation.scoring import score_cohort
@@ -53,9 +60,8 @@ def peer_metrics() -> None:
 
 def score() -> None:
     card, pairs = load_model("results/models/default").card, prepared_pairs("test")
-    images = {pair.sample: Path(STAINED.format(pair.sample)) for pair in pairs}
-    made = Predictions(card.markers, card.output_mpp, card.scaling, images, card.baseline)
-    cohort = Cohort(pairs, made)
+    images = [Path(STAINED.format(pair.sample)) for pair in pairs]
+    cohort = Cohort(pairs, Predictions.of_model(card, list(map(vars, pairs)), images))
     truth = truth_preprocessors(cohort, PreprocessSettings(), THREADS)
     score_cohort(cohort, truth, default_centres, 0, THREADS)
 
@@ -72,6 +78,7 @@ def plain_pixel_scores() -> None:
             pearsonr(virtual.ravel(), truth.ravel())
 
 
+PEER = Baseline("torchmetrics, on half of the images", Function(plain_pixel_scores))
 CASES = [
     Case(
         "MS-SSIM, PSNR and RMSE-SW",
@@ -79,12 +86,13 @@ CASES = [
         [Function(our_metrics)],
         Baseline("torchmetrics", Function(peer_metrics)),
     ),
-    Case("All scores, t-SNE and the page of crops", PAIRS, [Rule("evaluate")], after="train"),
+    Case("All scores, t-SNE and the page of crops", PAIRS, [Rule("evaluate")], PEER, after="train"),
+    Case("All scores", PAIRS, [Function(score)], PEER, after="evaluate"),
     Case(
         "All scores",
-        PAIRS,
+        WIDE_PANEL,
         [Function(score)],
-        Baseline("torchmetrics, on half of the images", Function(plain_pixel_scores)),
-        after="evaluate",
+        PEER,
+        after="results/evaluation/default/scores.csv",
     ),
 ]

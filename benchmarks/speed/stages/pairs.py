@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 import tifffile
 
-from benchmarks.speed.case import Baseline, Case, Function, Input, Rule
+from benchmarks.speed.case import Baseline, Case, Command, Function, Input, Rule
 from benchmarks.speed.studies import (
+    BARE_PAIRS,
     SMALL_FIELDS,
     THREADS,
     draw_seed,
@@ -67,5 +68,14 @@ CASES = [
         [Function(search), Rule("pairs")],
         Baseline("OpenCV's template matching", Function(template_matching)),
     ),
-    Case("Prepare many small fields", SMALL_FIELDS, [Rule("pairs")]),
+    Case(
+        "Prepare many small fields",
+        SMALL_FIELDS,
+        [Rule("pairs")],
+        Baseline(
+            "A bare rule that only reads both images",
+            Command(f"snakemake --snakefile {BARE_PAIRS} --cores {THREADS}"),
+            small_only=True,
+        ),
+    ),
 ]

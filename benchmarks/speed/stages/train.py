@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import tempfile
 import time
 from functools import partial
@@ -14,7 +15,14 @@ from torch.nn import functional
 
 from benchmarks.recipe_step import MARKERS, both_steps
 from benchmarks.speed.case import Baseline, Case, Function, Input, Rule, Seconds
-from benchmarks.speed.studies import PAIRS, SMALL_FIELDS, THREADS, TRAINING_STEPS, prepared_pairs
+from benchmarks.speed.studies import (
+    PAIRS,
+    SMALL_FIELDS,
+    THREADS,
+    TRAINING_STEPS,
+    WIDE_PANEL,
+    prepared_pairs,
+)
 from stainplex.imaging.tiling import Box
 from stainplex.nets.layer_net import LayerNet
 from stainplex.nets.unet import unet
@@ -70,6 +78,8 @@ def histoplexer_step(whose: str) -> Seconds:
 
 
 def training_set(gb: float, rng: np.random.Generator) -> None:
+    if (free_gb := shutil.disk_usage(".").free / 1e9) < 1.1 * gb:
+        raise OSError(f"this case writes {gb:g} GB, and {free_gb:.0f} GB are free; set TMPDIR")
     he = rng.integers(200, size=(2 * FIELD_PX, 2 * FIELD_PX, 3), dtype=np.uint8)
     patch = Patch(Box(0, 0, FIELD_PX, FIELD_PX), he, rng.random((MARKERS, FIELD_PX, FIELD_PX)))
     fields = [Field((FIELD_PX, FIELD_PX), [patch])] * math.ceil(gb / FIELD_GB)
@@ -103,6 +113,7 @@ CASES = [
         PLAIN,
         after="pairs",
     ),
+    Case("The same", WIDE_PANEL, [Function(fit), Rule("train")], PLAIN, after="pairs"),
     Case("The same", SMALL_FIELDS, [Function(fit)], PLAIN, after="pairs"),
     Case(
         "A `histoplexer` step",
@@ -111,9 +122,9 @@ CASES = [
         Baseline("Plain eager step", Function(partial(histoplexer_step, "plain"))),
     ),
     Case(
-        f"{CROPS} crops with nothing cached, as from a set larger than memory",
-        Input(0.05, "GB of fields", training_set),
+        f"{CROPS} crops from the disk",
+        Input(2.7, "GB of fields", training_set),
         [Function(crops_from_disk)],
-        Baseline("Reading the set into memory", Function(read_whole)),
+        Baseline("Reading the set into memory", Function(read_whole), small_only=True),
     ),
 ]

@@ -1,12 +1,15 @@
 """What a study costs besides its jobs. `benchmarks.workflow` has the demo, and 5,000 slides."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
+import tifffile
 
-from benchmarks.speed.case import Baseline, Case, Command, Input
-from benchmarks.speed.studies import SMALL_FIELDS
+from benchmarks.speed.case import Baseline, Case, Command, Function, Input
+from benchmarks.speed.studies import BARE_PAIRS, SMALL_FIELDS
 from benchmarks.workflow import write_unopenable_study
+from stainplex.jobs.files import files_of
 
 BARE = """\
 rule all:
@@ -25,6 +28,17 @@ def slides(count: float, rng: np.random.Generator) -> None:
     Path("bare.smk").write_text(BARE.format(slides=round(count)))
 
 
+def open_headers() -> None:
+    for path in Path().glob("*.tif"):
+        with tifffile.TiffFile(path) as tiff:
+            assert tiff.series
+
+
+def hash_files() -> None:
+    for path in [*Path().glob("*.tif"), *files_of(Path("results")), *files_of(Path("work"))]:
+        hashlib.sha256(path.read_bytes())
+
+
 CASES = [
     Case(
         "Plan every stage",
@@ -36,7 +50,27 @@ CASES = [
             small_only=True,
         ),
     ),
-    Case("Find nothing left to do", SMALL_FIELDS, [Command("snakemake pairs -c1")], after="pairs"),
-    Case("`stainplex check`", SMALL_FIELDS, [Command("stainplex check")]),
-    Case("`stainplex audit`", SMALL_FIELDS, [Command("stainplex audit")], after="pairs"),
+    Case(
+        "Find nothing left to do",
+        SMALL_FIELDS,
+        [Command("snakemake pairs -c1")],
+        Baseline(
+            "Planning one bare rule",
+            Command(f"snakemake --dry-run --quiet rules --snakefile {BARE_PAIRS}"),
+        ),
+        after="pairs",
+    ),
+    Case(
+        "`stainplex check`",
+        SMALL_FIELDS,
+        [Command("stainplex check")],
+        Baseline("tifffile, opening each image", Function(open_headers)),
+    ),
+    Case(
+        "`stainplex audit`",
+        SMALL_FIELDS,
+        [Command("stainplex audit")],
+        Baseline("hashlib, on each file", Function(hash_files)),
+        after="pairs",
+    ),
 ]

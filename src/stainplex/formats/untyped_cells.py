@@ -57,19 +57,22 @@ def write_untyped(path: Path, cells: UntypedCells, sample: str) -> None:
         "facts": {**cells.facts, "sample": sample},
     }
     table = pa.Table.from_arrays(
-        [numbers(np.asarray(column)) for column in columns.values()],
-        list(columns),
-        metadata={"stainplex": json.dumps(about, default=np.ndarray.tolist)},
+        [numbers(np.asarray(own)) for own in columns.values()], list(columns)
     )
-    small = {"use_dictionary": False, "write_statistics": False}
-    parquet.write_table(table, path, compression="zstd", compression_level=ZSTD_LEVEL, **small)
+    # Arrow's own copy of the schema would be a quarter of a small field's file.
+    small = dict.fromkeys(["use_dictionary", "write_statistics", "store_schema"], False)
+    with parquet.ParquetWriter(
+        path, table.schema, compression="zstd", compression_level=ZSTD_LEVEL, **small
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"stainplex": json.dumps(about, default=np.ndarray.tolist)})
 
 
 def read_untyped(path: Path) -> "AnnData":
     import pandas as pd
 
     with parquet.ParquetFile(path) as file:
-        about = json.loads(file.schema_arrow.metadata[b"stainplex"])
+        about = json.loads(file.metadata.metadata[b"stainplex"])
         refuse_newer(path, about["format_version"], FORMAT_VERSION)
         rows, markers = file.metadata.num_rows, about["markers"]
 

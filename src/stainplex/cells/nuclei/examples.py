@@ -11,7 +11,7 @@ from stainplex.cells.nuclei.signals import Signal
 from stainplex.cells.shapes import Shapes
 from stainplex.imaging.pseudo_cells import rows_by_tile
 from stainplex.imaging.rasterise import paint_labels
-from stainplex.imaging.tiling import Box
+from stainplex.imaging.tiling import Box, map_ordered
 
 SIDE_PX = 256
 MAX_EXAMPLES = 2048  # about 700 MB
@@ -33,6 +33,7 @@ def cut_examples(
     most: int,
     rng: np.random.Generator,
     excluded_um: shapely.Geometry | None = None,
+    threads: int = 1,
 ) -> list[Example]:
     """Up to `most` of the squares that hold a nucleus and touch no excluded region."""
     centres_px = nuclei.centres_um / MPP
@@ -43,7 +44,11 @@ def cut_examples(
     chosen = corners[np.sort(rng.permutation(len(corners))[:most])].tolist()
     image = Box.of_shape(signal.image.shape(MPP))
     boxes = [Box(x, y, SIDE_PX, SIDE_PX).intersection(image) for x, y in chosen]
-    return [Example(as_brightfield(signal.read(box, MPP)), _targets(nuclei, box)) for box in boxes]
+
+    def cut(box: Box) -> Example:
+        return Example(as_brightfield(signal.read(box, MPP)), _targets(nuclei, box))
+
+    return list(map_ordered(cut, boxes, threads))
 
 
 def _targets(nuclei: Shapes, box: Box) -> np.ndarray:
@@ -52,7 +57,8 @@ def _targets(nuclei: Shapes, box: Box) -> np.ndarray:
     centres_um, shapes = nuclei.centres_um[near], nuclei.shapes(near)
     pixels_um = (np.moveaxis(np.mgrid[box.slices][::-1], 0, -1) + 0.5) * MPP
     labels = paint_labels(shapes, box, MPP)
-    owner = np.where(labels > 0, labels - 1, KDTree(centres_um).query(pixels_um)[1])
+    owner, between = labels - 1, labels == 0
+    owner[between] = KDTree(centres_um).query(pixels_um[between])[1]
     distance_um = np.linalg.norm(pixels_um - centres_um[owner], axis=-1)
     radii_um = np.nan_to_num(np.sqrt(shapely.area(shapes) / np.pi), nan=BARE_RADIUS_UM)
     sigmas_um = np.clip(SIGMA_PER_RADIUS * radii_um, *SIGMA_RANGE_UM)

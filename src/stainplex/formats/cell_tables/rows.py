@@ -69,6 +69,7 @@ def _frame(source: Source, types: Types, where: Where | None = None) -> pd.DataF
 
 
 def _without_empty_rows(rows: pd.DataFrame, positions: list[str]) -> pd.DataFrame:
-    unplaced = rows[rows[positions].isna().all(axis=1)]
-    empty = unplaced.index[(unplaced.isna() | unplaced.isin([""])).all(axis=1)]
-    return rows.drop(empty) if len(empty) else rows
+    if not (is_unplaced := rows[positions].isna().all(axis=1)).any():
+        return rows
+    unplaced = rows[is_unplaced]
+    return rows.drop(unplaced.index[(unplaced.isna() | unplaced.isin([""])).all(axis=1)])
