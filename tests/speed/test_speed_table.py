@@ -85,7 +85,9 @@ def test_the_functions_that_need_no_results_run(stage, tmp_path, request):
     for number, case in enumerate(cases_of(stage)):
         is_quick = case.baseline and not case.baseline.small_only
         ways = [*case.ways, is_quick and case.baseline.way]
-        if (calls := [way.call for way in ways if isinstance(way, Function)]) and not case.after:
+        calls = [way.call for way in ways if isinstance(way, Function)]
+        # The baseline of a rule alone may read what that rule makes.
+        if any(isinstance(way, Function) for way in case.ways) and not case.after:
             if case.input.public:
                 request.getfixturevalue("data")
             bench.make_study(study := tmp_path / str(number), case.input, TINY, seed=0)

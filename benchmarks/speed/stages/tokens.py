@@ -110,5 +110,11 @@ CASES = [
         [Function(embed)],
         Baseline(f"{DENSE}, extrapolated", Function(embed_dense)),
     ),
-    Case("All of it, with a small transformer", COHORT, [Rule("tokens")], after="cells"),
+    Case(
+        "All of it, with a small transformer",
+        COHORT,
+        [Rule("tokens")],
+        Baseline("scikit-learn, with no transformer", Function(with_sklearn)),
+        after="cells",
+    ),
 ]
