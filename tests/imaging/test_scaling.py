@@ -114,13 +114,15 @@ def test_missing_pixels_stay_missing_and_spare_their_neighbours():
     assert np.mean(result[1::2][CELLS[1::2]] > 0) > 0.99
 
 
-@pytest.mark.parametrize("cofactor", [1e-3, 1, 150, 1e9])
-@pytest.mark.parametrize(("floor", "clip"), [(0, 1), (0, 40), (300, 65_535)])
+@pytest.mark.parametrize("cofactor", [1e-16, 1e-3, 1, 10, 150, 1e9])
+@pytest.mark.parametrize(
+    ("floor", "clip"), [(0, 1), (0.5, 1), (300, 65_535), (0, 1e20), (-5000, 100), (900, 1000)]
+)
 def test_scaling_and_its_inverse_are_those_of_numpys_arcsinh(floor, clip, cofactor):
     scale = MarkerScale(marker="CD3", floor=floor, clip=clip, cofactor=cofactor)
     values = np.linspace(floor, clip, 1001)
     curve = np.arcsinh(values / cofactor)
     expected = (curve - curve[0]) / np.ptp(curve)
     np.testing.assert_allclose(scale.apply(values), expected, atol=5e-5)
-    np.testing.assert_allclose(scale.invert(expected), values, atol=5e-5 * clip)
+    np.testing.assert_allclose(scale.invert(expected), values, atol=5e-5 * abs(values).max())
     assert scale.apply(values)[[0, -1]].tolist() == [0, 1]

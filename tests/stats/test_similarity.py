@@ -4,6 +4,7 @@ import torch
 from scipy import ndimage
 from torchmetrics.functional import image as peer
 
+from stainplex.errors import StainplexError
 from stainplex.imaging.tiling import tile_grid
 from stainplex.stats.similarity import HALO_PX, similarity, similarity_sums
 
@@ -60,3 +61,14 @@ def test_what_was_not_measured_is_left_out():
     gappy[:, 320:] = np.nan
     expected = similarity(first[:, :320], second[:, :320])
     np.testing.assert_allclose(similarity(first, gappy), expected, rtol=0.01)
+
+
+@pytest.mark.parametrize("shapes", [[(90, 90), (99, 99)], [(0, 9)] * 2, [(3, 90, 90)] * 2])
+def test_what_is_not_two_images_of_one_size_is_refused(shapes):
+    with pytest.raises(StainplexError, match="one height and width"):
+        similarity(*map(np.zeros, shapes))
+
+
+def test_nested_lists_score_as_arrays_do():
+    first, second = images((80, 90))
+    assert similarity(first.tolist(), second.tolist()) == similarity(first, second)

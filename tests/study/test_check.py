@@ -90,5 +90,5 @@ def test_a_model_may_start_from_another_of_the_study_but_not_from_itself(problem
         return problems(PANEL, f"models: {{first: {{}}, second: {{{key}: {source}}}}}")
 
     assert starting_from("results/models/first") == []
-    assert "the result that it would replace" in starting_from("results/models/second")[0]
+    assert "may be deleted as it is made again" in starting_from("results/models/second")[0]
     assert starting_from("nowhere")[0].startswith("model second: nowhere")

@@ -6,7 +6,7 @@ import numpy as np
 
 from stainplex.evaluation.cells import MEASURED, SampleCells
 from stainplex.evaluation.tally import MEAN, Scores, Tally
-from stainplex.stats.correlation import correlations, moments_of
+from stainplex.stats.correlation import correlations, product_sums
 
 METRIC = "first_component"
 COLLAPSED = 0.95  # of a correlation between two channels, or of the variance of all
@@ -35,7 +35,7 @@ def copies(samples: Sequence[SampleCells], markers: Sequence[str]) -> dict[str, 
 
 
 def _moments(samples: Sequence[SampleCells], source: str) -> np.ndarray:
-    return np.array([moments_of(sample.values[source]) for sample in samples])
+    return np.array([product_sums(sample.values[source]) for sample in samples])
 
 
 def _first_component(moments: np.ndarray) -> np.ndarray:

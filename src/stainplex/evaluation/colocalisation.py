@@ -9,7 +9,7 @@ import pandas as pd
 
 from stainplex.evaluation.tally import MEAN, Tally, mean_of, mean_sums
 from stainplex.stats.bootstrap import estimate, resample_counts
-from stainplex.stats.correlation import correlations, mean_of_defined, moments_of
+from stainplex.stats.correlation import correlations, mean_of_defined, product_sums
 
 SAMPLED_PX = 2**16
 STRONG = 0.15
@@ -23,7 +23,7 @@ Matrices = Sequence[Mapping[str, np.ndarray]]
 def rank_correlations(pixels: np.ndarray) -> np.ndarray:
     """Spearman's, between the rows of (markers, pixels). NaN for a constant marker."""
     ranks = pd.DataFrame(pixels.T).dropna().rank().to_numpy()
-    return correlations(moments_of(ranks))
+    return correlations(product_sums(ranks))
 
 
 def colocalisation_tallies(samples: Matrices) -> Iterator[Tally]:

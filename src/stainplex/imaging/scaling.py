@@ -40,18 +40,22 @@ class MarkerScale(BaseModel):
 
     def invert(self, scaled: np.ndarray) -> np.ndarray:
         low, high = self._arcsinh(np.array([self.floor, self.clip], np.float32))
-        power = np.exp(np.asarray(scaled, np.float32) * (high - low) + low)
-        return (power - 1 / power) * (self._cofactor / 2)
+        angles = np.asarray(scaled, np.float32) * (high - low) + low
+        if not self._suits_log_and_exp:
+            return np.sinh(angles) * self.cofactor
+        power = np.exp(angles)
+        return (power - 1 / power) * (self.cofactor / 2)
 
     def _arcsinh(self, intensities: np.ndarray) -> np.ndarray:
-        """NumPy's own arcsinh and sinh take several times as long as its log and exp."""
-        ratio = intensities / self._cofactor
+        ratio = intensities / self.cofactor
+        if not self._suits_log_and_exp:
+            return np.arcsinh(ratio)
         return np.log(np.sqrt(ratio * ratio + 1) + ratio)
 
     @property
-    def _cofactor(self) -> float:
-        """At this one the curve is already straight, and a larger would only lose digits."""
-        return min(self.cofactor, 100 * self.clip)
+    def _suits_log_and_exp(self) -> bool:
+        """They are several times as fast as arcsinh and sinh, but lose digits past these bounds."""
+        return 0 <= self.floor <= self.clip / 2 and 0.1 <= self.clip / self.cofactor <= 1e18
 
 
 class Scaling(BaseModel):

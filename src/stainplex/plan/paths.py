@@ -26,6 +26,6 @@ def refuse_own_result(source: Path | None, result: str) -> None:
     """Snakemake deletes a result before it makes it again."""
     if source and source.resolve().is_relative_to(Path(result).resolve()):
         raise StainplexError(
-            f"{source} is the result that it would replace; copy it out of results/, "
+            f"{source} may be deleted as it is made again; copy it out of results/, "
             "and name the copy"
         )

@@ -14,7 +14,7 @@ def pair_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     sums = np.empty((len(first), 6))
     for channel, (x, y) in enumerate(zip(first, second, strict=True)):
         both = np.isfinite(x) & np.isfinite(y)
-        x, y = ((own if both.all() else own[both]).astype(np.float64).ravel() for own in (x, y))
+        x, y = (np.asarray(own if both.all() else own[both], np.float64).ravel() for own in (x, y))
         products = (np.einsum("i,i", *factors) for factors in ((x, x), (y, y), (x, y)))
         sums[channel] = len(x), x.sum(), y.sum(), *products
     return sums
@@ -29,7 +29,7 @@ def pearson(sums: np.ndarray) -> np.ndarray:
     return np.clip((count * xy - x * y) / scale, -1, 1)
 
 
-def moments_of(table: np.ndarray) -> np.ndarray:
+def product_sums(table: np.ndarray) -> np.ndarray:
     """The sums of products of 1 and each column. Like `pair_sums`, they add up."""
     with_ones = np.insert(table.astype(np.float64), 0, 1, axis=1)
     return with_ones.T @ with_ones

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from stainplex.errors import StainplexError
 from stainplex.imaging.tiling import Box, Tile, map_ordered, tile_grid
 
 EXPONENTS = np.array([0.0448, 0.2856, 0.3001, 0.2363, 0.1333])
@@ -30,6 +31,11 @@ class Similarity(NamedTuple):
 
 def similarity(first: np.ndarray, second: np.ndarray) -> Similarity:
     """Of two (h, w) images. MS-SSIM is NaN where a side is under `MIN_SIDE_PX`."""
+    first, second = np.asarray(first), np.asarray(second)
+    if first.shape != second.shape or first.ndim != 2 or not first.size:
+        raise StainplexError(
+            f"two images of one height and width are needed, not {first.shape} and {second.shape}"
+        )
 
     def sums(tile: Tile) -> np.ndarray:
         return similarity_sums(first[tile.window.slices], second[tile.window.slices], tile.inner)

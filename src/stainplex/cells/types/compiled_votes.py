@@ -1,38 +1,36 @@
-"""A forest's votes on the many cells of a slide."""
+"""A forest's votes on the many cells of a slide.
+
+Each process compiles it anew, as numba's cache fails where it has no folder to write to.
+"""
 
 import numba
 import numpy as np
 
+from stainplex.cells.types.votes import Trees, descend
+
 ABREAST = 8
 """The cells that go down a tree together, so that the processor fetches their nodes at once."""
+INDEX = np.uint32
+"""A signed one would be tested, at each use, for counting from the end."""
+
+_descend = numba.njit(inline="always")(descend)
 
 
-@numba.njit(nogil=True, cache=True)
-def count_votes(
-    values: np.ndarray,
-    roots: np.ndarray,
-    marker: np.ndarray,
-    threshold: np.ndarray,
-    left: np.ndarray,
-    leaf_rows: np.ndarray,
-    shares: np.ndarray,
-) -> np.ndarray:
-    """(cells, types). Indices are unsigned, or each would be tested for counting from the end."""
-    votes, nodes = np.zeros((len(values), shares.shape[1])), np.empty(ABREAST, np.uint32)
-    last = len(values) - 1
-    for root in roots:
-        for first in range(0, len(values), ABREAST):
+@numba.njit(nogil=True)
+def count_votes(trees: Trees, values: np.ndarray) -> np.ndarray:
+    (cells, markers), types = values.shape, trees.shares.shape[1]
+    votes, flat, nodes = np.zeros((cells, types)), values.ravel(), np.empty(ABREAST, INDEX)
+    for root in trees.roots:
+        for first in range(0, cells, ABREAST):
             nodes[:], moving = root, True
             while moving:
                 moving = False
                 for lane in range(ABREAST):  # a fixed count, which the compiler unrolls
-                    node, cell = nodes[lane], np.uint32(min(first + lane, last))
-                    nodes[lane] = left[node] + (
-                        values[cell, np.uint32(marker[node])] > threshold[node]
-                    )
+                    node, start = nodes[lane], INDEX(min(first + lane, cells - 1) * markers)
+                    nodes[lane] = _descend(trees, node, flat, start)
                     moving |= nodes[lane] != node
-            for lane in range(min(ABREAST, len(values) - first)):
-                row, cell = np.uint32(leaf_rows[nodes[lane]]), np.uint32(first + lane)
-                for kind in range(shares.shape[1]):
-                    votes[cell, kind] += shares[row, kind]
+            for lane in range(min(ABREAST, cells - first)):
+                row, cell = trees.leaf_rows[nodes[lane]], INDEX(first + lane)
+                for kind in range(types):
+                    votes[cell, kind] += trees.shares[row, kind]
     return votes

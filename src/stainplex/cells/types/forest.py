@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from stainplex.cells.types import votes
 from stainplex.imaging.tiling import map_ordered
 
 BATCH_CELLS = 16_384
-MIN_COMPILED_CELLS = 40_000
-"""Fewer are done before the compiled walk would be loaded."""
+MIN_COMPILED_CELLS = 120_000
+"""Fewer are done before the walk would be compiled."""
 
 
 @dataclass(frozen=True)
@@ -53,33 +54,30 @@ class Forest:
 
     def predict(self, values: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """For `values` (cells, markers): each cell's type, and the share of votes that it won."""
-        leaf_rows = np.cumsum(self.left == np.arange(len(self.left))) - 1
-        arrays = self.roots, self.marker, self.threshold, self.left, leaf_rows, self.shares
-        count_votes: Callable[..., np.ndarray] = _count_votes
-        if len(values) >= MIN_COMPILED_CELLS:
-            from stainplex.cells.types.compiled_votes import count_votes
+        count_votes: Callable[[votes.Trees, np.ndarray], np.ndarray]
+        if len(values) < MIN_COMPILED_CELLS:
+            count_votes, trees = votes.count_votes, self._trees(np.intp)
+        else:
+            from stainplex.cells.types.compiled_votes import INDEX, count_votes
+
+            trees = self._trees(INDEX)
 
         def vote(start: int) -> tuple[np.ndarray, np.ndarray]:
             batch = np.ascontiguousarray(values[start : start + BATCH_CELLS], np.float32)
-            votes = count_votes(batch, *arrays)
-            return votes.argmax(axis=1), (votes.max(axis=1) / len(self.roots)).astype(np.float32)
+            won = count_votes(trees, batch)
+            return won.argmax(axis=1), (won.max(axis=1) / len(self.roots)).astype(np.float32)
 
         batches = map_ordered(vote, range(0, len(values) or 1, BATCH_CELLS), threads)
         types, confidence = map(np.concatenate, zip(*batches, strict=True))
         return types, confidence
 
-
-def _count_votes(values: np.ndarray, *forest: np.ndarray) -> np.ndarray:
-    """All cells go down one tree together, until none moves."""
-    roots, marker, threshold, left, leaf_rows, shares = forest
-    votes, rows = np.zeros((len(values), shares.shape[1])), np.arange(len(values)) * values.shape[1]
-    for root in roots:
-        before, nodes = np.empty(0, np.intp), np.full(len(values), root, np.intp)
-        while not np.array_equal(before, nodes):
-            is_above = values.take(rows + marker.take(nodes)) > threshold.take(nodes)
-            before, nodes = nodes, np.add(left.take(nodes), is_above, dtype=np.intp)
-        votes += shares.take(leaf_rows.take(nodes), axis=0)
-    return votes
+    def _trees(self, index: type[np.integer]) -> votes.Trees:
+        leaf_rows = np.cumsum(self.left == np.arange(len(self.left))) - 1
+        indices = self.roots, self.marker, self.left, leaf_rows
+        roots, marker, left, leaf_rows = (array.astype(index) for array in indices)
+        return votes.Trees(
+            roots, marker, self.threshold, left, leaf_rows, self.shares.astype(float)
+        )
 
 
 def _tree_arrays(tree: Any) -> tuple[np.ndarray, ...]:

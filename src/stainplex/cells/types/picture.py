@@ -34,6 +34,7 @@ def _draw_marker(axes: Axes, values: np.ndarray, rules: list[Rule]) -> None:
     axes.hist(values, edges.tolist(), color=COLOURS[4])
     axes.set_xscale("function", functions=(_root, _square))
     axes.set_yscale("log")
+    axes.set_ylim(0.7, max(axes.get_ylim()[1], 10))  # so that two ticks have a label
     axes.yaxis.set_major_formatter("{x:,g}")
     axes.yaxis.set_minor_formatter("")
     axes.locator_params("x", nbins=4)
