@@ -39,7 +39,8 @@ def pseudo_cells(
         return rows, disc_means(pixels, centres_px[rows] - window[:2], radius_px)
 
     means = np.empty((len(centres_um), len(image.markers)), np.float32)
-    tiles = list(rows_by_tile(centres_px, TILE_PX))
+    # By each disc's corner, so that a window starts where the file's own tiles do.
+    tiles = list(rows_by_tile((centres_px - radius_px).clip(0), TILE_PX))
     for rows, values in progress(map_ordered(measure, tiles, threads), "measuring", len(tiles)):
         means[rows] = values
     return means
