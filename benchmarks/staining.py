@@ -1,8 +1,9 @@
 """Staining against a plain loop, on all cores and on a GPU where there is one.
 
-Run as `python -m benchmarks.staining [speed] [macenko] [memory] [seams]`; by default, all four.
+python -m benchmarks.staining [speed] [macenko] [memory] [seams] [--side PIXELS] [--rounds 3]
 """
 
+import argparse
 import json
 import math
 import sys
@@ -106,7 +107,7 @@ def by_rule(folder: Path, macenko: bool) -> Cost:
     return run_process([*snakemake, "stain"], study)
 
 
-def speed(folder: Path, macenko: bool = False, rounds: int = 3) -> None:
+def speed(folder: Path, rounds: int, macenko: bool = False) -> None:
     """They take turns, and each keeps its median."""
     flags = ["--macenko"] if macenko else []
     files = [folder / name for name in ("slide.tif", CHECKPOINT, "plain.npy")]
@@ -119,7 +120,7 @@ def speed(folder: Path, macenko: bool = False, rounds: int = 3) -> None:
     }
     seconds, *costs = np.median([[way() for way in ways.values()] for _ in range(rounds)], 0).T
     hourly = np.rint(3600 / seconds).astype(int)
-    title = f"{SIDE_PX:,}² on the {pick_device().type}{', with Macenko' * macenko}"
+    title = f"On the {pick_device().type}{', with Macenko' * macenko}"
     header = [title, "Seconds", "CPU seconds", "Peak GB", "Slides an hour", "Speed"]
     print_table(header, zip(ways, seconds, *costs, hourly, seconds[0] / seconds, strict=True))
 
@@ -130,7 +131,7 @@ def memory(folder: Path) -> None:
         (name, *(stain(folder, slide, model).peak_gb for slide in ("slide.tif", "large.tif")))
         for name, model in MODELS.items()
     ]
-    print_table(["Peak GB", f"{SIDE_PX:,}²", "100,000²"], rows)
+    print_table(["Peak GB", "The slide", "100,000²"], rows)
 
 
 @torch.inference_mode()
@@ -148,15 +149,22 @@ def seams(folder: Path) -> None:
     print_table(["Slide", "Share stained", "Largest difference from one pass"], [row])
 
 
-def main(chosen: list[str]) -> None:
-    parts = {"speed": speed, "macenko": partial(speed, macenko=True, rounds=1)}
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="default: all four")
+    parser.add_argument("--side", type=int, default=SIDE_PX)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    timed = partial(speed, rounds=options.rounds)
+    parts = {"speed": timed, "macenko": partial(timed, macenko=True)}
     parts |= {"memory": memory, "seams": seams}
+    print(f"A slide of {options.side:,}² pixels.\n")
     with tempfile.TemporaryDirectory() as folder:
-        write_mosaic(Path(folder, "slide.tif"), SIDE_PX)
+        write_mosaic(Path(folder, "slide.tif"), options.side)
         write_models(Path(folder))
-        for name in chosen or parts:
+        for name in options.parts or parts:
             parts[name](Path(folder))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -23,14 +23,18 @@ SLIDE, ENCODER, FEATURES = Path("slide.tif"), Path("encoder"), Path("features.h5
 PATIENTS = 10
 
 
-def slide_and_encoder(mm2: float, rng: np.random.Generator) -> None:
+def write_encoder(**changes: list[int]) -> None:
     """The default encoder's layout, with random weights, so that nothing is downloaded."""
     from transformers import ResNetConfig, ResNetModel
 
+    ResNetModel(ResNetConfig(**changes)).save_pretrained(ENCODER)
+    (ENCODER / PREPROCESSOR).write_text(json.dumps({"size": 224, "do_normalize": False}))
+
+
+def slide_and_encoder(mm2: float, rng: np.random.Generator) -> None:
     shape = tuple(round(max(side, PATCH_UM) / MPP) for side in draw_sides_um(mm2, rng))
     write_mosaic(SLIDE, shape, seed=draw_seed(rng))
-    ResNetModel(ResNetConfig()).save_pretrained(ENCODER)
-    (ENCODER / PREPROCESSOR).write_text(json.dumps({"size": 224, "do_normalize": False}))
+    write_encoder()
     write_study([{"sample": "P", "he": SLIDE}], patches={"encoder": f"./{ENCODER}"})
 
 
