@@ -6,9 +6,11 @@ python -m benchmarks.staining [speed] [macenko] [memory] [seams] [--side PIXELS]
 import argparse
 import json
 import math
+import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -107,6 +109,12 @@ def by_rule(folder: Path, macenko: bool) -> Cost:
     return run_process([*snakemake, "stain"], study)
 
 
+def alone(way: Callable[[], Cost]) -> Cost:
+    """The plain loop leaves its array to be written later, and the next way would wait for that."""
+    os.sync()
+    return way()
+
+
 def speed(folder: Path, rounds: int, macenko: bool = False) -> None:
     """They take turns, and each keeps its median."""
     flags = ["--macenko"] if macenko else []
@@ -118,7 +126,7 @@ def speed(folder: Path, rounds: int, macenko: bool = False) -> None:
         "HistoPlexer, the function": partial(by_function, folder, macenko),
         "HistoPlexer, the rule": partial(by_rule, folder, macenko),
     }
-    seconds, *costs = np.median([[way() for way in ways.values()] for _ in range(rounds)], 0).T
+    seconds, *costs = np.median([list(map(alone, ways.values())) for _ in range(rounds)], 0).T
     hourly = np.rint(3600 / seconds).astype(int)
     title = f"On the {pick_device().type}{', with Macenko' * macenko}"
     header = [title, "Seconds", "CPU seconds", "Peak GB", "Slides an hour", "Speed"]

@@ -87,11 +87,14 @@ def idle(scratch: Path, demo: Path) -> None:
 
 
 def start_up(scratch: Path, demo: Path) -> None:
-    """Of each rule that runs once a sample: the imports at the top of its script."""
+    """Of each rule that runs once a sample: the imports at the top of its script, on one thread."""
     files = sorted(demo.glob("results/provenance/**/*.json"))
     records = (json.loads(file.read_bytes()) for file in files)
     loaded = {r["rule"]: r["environment"]["packages"] for r in records if r["patient"]}
-    code = "import os, runpy, sys, stainplex.jobs.runner; runpy.run_path(sys.argv[1]); os._exit(0)"
+    code = (
+        "import os, runpy, sys; from stainplex.jobs.runner import limit_threads; "
+        "limit_threads(1); runpy.run_path(sys.argv[1]); os._exit(0)"
+    )
     rows = [
         [
             f"`{rule}`",
