@@ -116,7 +116,8 @@ def test_missing_pixels_stay_missing_and_spare_their_neighbours():
 
 @pytest.mark.parametrize("cofactor", [1e-16, 1e-3, 1, 10, 150, 1e9])
 @pytest.mark.parametrize(
-    ("floor", "clip"), [(0, 1), (0.5, 1), (300, 65_535), (0, 1e20), (-5000, 100), (900, 1000)]
+    ("floor", "clip"),
+    [(0, 1), (0, 40), (0.5, 1), (300, 65_535), (0, 1e20), (-5000, 100), (900, 1000)],
 )
 def test_scaling_and_its_inverse_are_those_of_numpys_arcsinh(floor, clip, cofactor):
     scale = MarkerScale(marker="CD3", floor=floor, clip=clip, cofactor=cofactor)

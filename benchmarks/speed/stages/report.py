@@ -29,19 +29,15 @@ def draw() -> None:
 
 
 def draw_plainly() -> None:
-    he, markers = (
-        openslide.OpenSlide(SLIDE).get_thumbnail([OVERVIEW_PX] * 2),
-        tifffile.imread(STAINED),
-    )
-    cells = anndata.read_h5ad(CELLS)
+    he = openslide.OpenSlide(SLIDE).get_thumbnail([OVERVIEW_PX] * 2)
+    markers, cells = tifffile.imread(STAINED), anndata.read_h5ad(CELLS)
+    rows_by_type = cells.obs.groupby("cell_type", observed=True).indices
     centres = cells.obsm["spatial"] * he.width / markers.shape[-1]  # a marker's pixel is 1 µm
     with tempfile.TemporaryDirectory() as folder:
         he.save(Path(folder, "he.jpg"))
         for number, plane in enumerate(markers):
             Image.fromarray(plane).resize(he.size).save(Path(folder, f"{number}.jpg"))
-        for number, rows in enumerate(
-            cells.obs.groupby("cell_type", observed=True).indices.values()
-        ):
+        for number, rows in enumerate(rows_by_type.values()):
             pen = ImageDraw.Draw(dots := Image.new("1", he.size))
             for centre in centres[rows]:
                 pen.circle(centre, 3, fill=1)
