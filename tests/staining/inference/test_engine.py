@@ -16,8 +16,9 @@ from stainplex.nets.networks.resunet import resunet
 from stainplex.nets.networks.unet import unet
 from stainplex.nets.quiet_openvino import may_use_bfloat16
 from stainplex.staining.inference import choice, engine, schedule
-from stainplex.staining.inference.cpu import CpuBackend, MatrixConv
+from stainplex.staining.inference.cpu import CpuBackend
 from stainplex.staining.inference.kernels import Kernel, fold_kernels
+from stainplex.staining.inference.matrix import matrix_conv
 from stainplex.staining.inference.precision import as_bfloat16
 from stainplex.staining.inference.torch_backend import GPU_TILE_PX, TorchBackend
 
@@ -94,6 +95,22 @@ def test_tiles_equal_one_pass(architecture, shape, random_weights, one_pass, mon
     rgb, weights = noise(shape), random_weights(architecture)
     expected = one_pass(architecture, weights, rgb)
     assert ((expected > 0) & (expected < 1)).mean() > 0.5
+    found = stitched(engine_over(rgb, architecture, weights), expected.shape)
+    assert np.abs(found - expected).max() < ROUNDING
+
+
+def test_large_layers_are_exact_when_compiled_as_bfloat16_has_them(
+    random_weights, one_pass, monkeypatch
+):
+    architecture, rgb = histoplexer(2), noise((1100, 2100))
+    weights = random_weights(architecture)
+    stages = schedule.split_into_stages(architecture.pruned())[1:]
+    kernels = fold_kernels(architecture, weights)
+    assert not all(map(CpuBackend(kernels).compiled, stages))
+    assert all(map(CpuBackend(kernels, "bfloat16").compiled, stages))
+    monkeypatch.setattr("stainplex.staining.inference.cpu.MAX_COMPILED_WEIGHTS", np.inf)
+    monkeypatch.setattr(engine, "MIN_COMPILED_TILES", 0)
+    expected = one_pass(architecture, weights, rgb)
     found = stitched(engine_over(rgb, architecture, weights), expected.shape)
     assert np.abs(found - expected).max() < ROUNDING
 
@@ -227,7 +244,7 @@ def test_matrix_products_equal_torchs_convolution_on_any_shape(step):
         x = functional.interpolate(x, scale_factor=2 if step == "up" else 1)
         x = functional.conv2d(x, *map(torch.from_numpy, kernel[:2]), stride=kernel.stride)
         expected = functional.leaky_relu(x, 0.2)[0].permute(1, 2, 0)
-        np.testing.assert_allclose(MatrixConv(kernel)(array), expected, atol=1e-4)
+        np.testing.assert_allclose(matrix_conv(kernel)(array), expected, atol=1e-4)
 
 
 def test_the_emulated_rounding_is_torchs():

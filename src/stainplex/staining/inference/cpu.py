@@ -1,23 +1,24 @@
 """The exact engine's arithmetic on a CPU, with no torch.
 
-Whole stages are compiled by OpenVINO. What they leave, such as the image's edge and slivers of
-tiles, runs layer by layer as matrix products in float32. Torch would be slower, and takes longer to
-import than a field takes to stain.
+Whole stages are compiled by OpenVINO. What they leave, such as large layers, the image's edge and
+slivers of tiles, runs layer by layer as matrix products in float32. Torch would be slower, and
+takes longer to import than a field takes to stain.
 """
 
 from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from stainplex.imaging.filters import copy_pixels
 from stainplex.staining.inference.compiled import CompiledStage
 from stainplex.staining.inference.kernels import Kernel
+from stainplex.staining.inference.matrix import matrix_conv
 from stainplex.staining.inference.precision import as_bfloat16, to_grey_levels
 from stainplex.staining.inference.schedule import TILE_PX, Stage
 
-PIXELS_AT_ONCE = 1024
+MAX_COMPILED_WEIGHTS = 100_000
+"""A lone layer with more is faster in float32 as matrix products, which need no whole window."""
 
 
 class CpuBackend:
@@ -31,11 +32,17 @@ class CpuBackend:
 
     def __init__(self, kernels: Mapping[str, Kernel], precision: str = "float32") -> None:
         self._kernels, self.precision = kernels, precision
-        self._convs = {name: MatrixConv(kernel) for name, kernel in kernels.items()}
+        self._convs = {name: matrix_conv(kernel) for name, kernel in kernels.items()}
 
     def compiled(self, stage: Stage) -> CompiledStage | None:
         precision = "float32" if stage.reads_image else self.precision
-        return CompiledStage(stage, self._kernels, precision) if stage.body else None
+        if not stage.body or (precision == "float32" and self._is_one_large_layer(stage)):
+            return None
+        return CompiledStage(stage, self._kernels, precision)
+
+    def _is_one_large_layer(self, stage: Stage) -> bool:
+        kernel = self._kernels.get(stage.body[0].name) if len(stage.body) == 1 else None
+        return kernel is not None and kernel.weight.size > MAX_COMPILED_WEIGHTS
 
     def upload(self, rgb: np.ndarray) -> np.ndarray:
         return rgb
@@ -81,31 +88,3 @@ class RoundingBackend(CpuBackend):
         if name not in self._rounded:
             return super().convolve(name, array)
         return as_bfloat16(super().convolve(name, as_bfloat16(array)))
-
-
-class MatrixConv:
-    """A convolution of any shape as matrix products, a few rows at a time to stay in cache."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self._matrix = kernel.weight.transpose(2, 3, 1, 0).reshape(-1, len(kernel.bias))
-
-    def __call__(self, array: np.ndarray) -> np.ndarray:
-        windows = self._windows(array)
-        result = np.empty((*windows.shape[:2], len(self.kernel.bias)), np.float32)
-        step = max(PIXELS_AT_ONCE // result.shape[1], 1)
-        for top in range(0, len(result), step):
-            columns = np.moveaxis(windows[top : top + step], 2, -1).reshape(-1, len(self._matrix))
-            rows = result[top : top + step].reshape(len(columns), -1)
-            np.matmul(np.ascontiguousarray(columns, np.float32), self._matrix, out=rows)
-            rows += self.kernel.bias
-            np.maximum(rows, rows * self.kernel.slope, out=rows)
-        return result
-
-    def _windows(self, array: np.ndarray) -> np.ndarray:
-        """A view (h, w, channels, side, side) of what each pixel of the result is made from."""
-        side, stride = self.kernel.weight.shape[-1], self.kernel.stride
-        if self.kernel.step == "up":
-            array = array.repeat(2, axis=1).repeat(2, axis=0)
-        array = np.ascontiguousarray(array)  # so that a window's rows are copied whole
-        return sliding_window_view(array, (side, side), (0, 1))[::stride, ::stride]
