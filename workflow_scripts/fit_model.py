@@ -2,22 +2,22 @@
 
 from pathlib import Path
 
-import torch
-
 from stainplex.core.model_folder import copy_model, read_card
 from stainplex.jobs.identity import Identity
 from stainplex.jobs.step import Job
 from stainplex.plan.training import FitModel
 from stainplex.staining.card import Card
 from stainplex.staining.settings import ModelSettings
-from stainplex.staining.training.data import model_markers
-from stainplex.staining.training.fit import fit_model, pixel_sizes_for
-from stainplex.staining.training.model_spec import PretrainedModel
+from stainplex.staining.training.data import model_markers, pixel_sizes_for
 from stainplex.study.digests import pair_digest
 from stainplex.study.sources import accepted_pairs
 
 
 def main(step: FitModel, job: Job) -> None:
+    import torch  # It takes seconds, which a job that keeps its model need not spend.
+
+    from stainplex.staining.training.fit import fit_model
+
     torch.set_num_threads(job.threads)
     fit_model(
         accepted_pairs(step.pairs),
@@ -38,6 +38,8 @@ def main(step: FitModel, job: Job) -> None:
 
 def identify(step: FitModel, job: Job) -> Identity:
     if parent := step.settings.finetune:
+        from stainplex.staining.training.model_spec import PretrainedModel
+
         # It refuses a parent that has seen a held-out patient, as it must for a finished fit too.
         PretrainedModel.load(parent, step.settings, step.earlier_splits)
     pairs = accepted_pairs(step.pairs)

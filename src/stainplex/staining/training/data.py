@@ -30,6 +30,7 @@ from stainplex.formats.slide import Slide, open_slide
 from stainplex.imaging.scaling import Preprocessor, Scaling, fit_preprocessor, fit_scaling
 from stainplex.imaging.tiling import Box, Tile, map_ordered, tile_grid
 from stainplex.settings import PreprocessSettings
+from stainplex.staining.model import load_model
 from stainplex.staining.pixel_sizes import PixelSizes, check_upsampling
 from stainplex.staining.settings import ModelSettings
 
@@ -82,6 +83,13 @@ def prepare_data(
                 write_fields(partial / split, fields, len(markers), sizes.downscale)
             (partial / "scaling.json").write_text(scaling.model_dump_json(), encoding="utf-8")
     return Scaling.model_validate_json((folder / "scaling.json").read_bytes())
+
+
+def pixel_sizes_for(settings: ModelSettings, pairs: Sequence[Pair]) -> PixelSizes:
+    """The pixel sizes of the model that `fit_model` would make."""
+    if settings.finetune:
+        return settings.inherited_pixel_sizes(load_model(settings.finetune).card.pixel_sizes)
+    return settings.pixel_sizes(pixel_sizes_of(pair) for pair in pairs if pair.split == "train")
 
 
 def pixel_sizes_of(pair: Pair) -> PixelSizes:

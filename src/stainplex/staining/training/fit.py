@@ -17,11 +17,9 @@ from stainplex.nets.networks import window_px_of
 from stainplex.nets.task import Task
 from stainplex.settings import PreprocessSettings
 from stainplex.staining.card import Card
-from stainplex.staining.model import load_model
-from stainplex.staining.pixel_sizes import PixelSizes
 from stainplex.staining.settings import ModelSettings
 from stainplex.staining.training.crops import TrainingSetup
-from stainplex.staining.training.data import Fields, pixel_sizes_of, prepare_data
+from stainplex.staining.training.data import Fields, pixel_sizes_for, prepare_data
 from stainplex.staining.training.model_spec import ModelSpec, PretrainedModel, new_model_spec
 
 log = logging.getLogger(__name__)
@@ -101,13 +99,6 @@ def fit_model(
     )
     spec.save(folder, trained.weights["network"], pretrained.added_to(card) if pretrained else card)
     shutil.copyfile(scratch / LOSS_LOG, folder / LOSS_LOG)
-
-
-def pixel_sizes_for(settings: ModelSettings, pairs: Sequence[Pair]) -> PixelSizes:
-    """The pixel sizes of the model that `fit_model` would make."""
-    if settings.finetune:
-        return settings.inherited_pixel_sizes(load_model(settings.finetune).card.pixel_sizes)
-    return settings.pixel_sizes(pixel_sizes_of(pair) for pair in pairs if pair.split == "train")
 
 
 @dataclass(frozen=True)
