@@ -3,6 +3,7 @@
 import zlib
 
 import torch
+from diffusers import DPMSolverMultistepScheduler  # noqa: F401  (so that forked jobs share it)
 
 from stainplex.formats.raman.prepared import PreparedMap
 from stainplex.formats.slide import open_slide

@@ -169,7 +169,9 @@ class _RamanTask(Task):
         return {"adamw": self.adamw(list(network.parameters()))}
 
     def adamw(self, parameters: list[Any]) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(parameters, self.size.adamw_rate, weight_decay=WEIGHT_DECAY)
+        return torch.optim.AdamW(
+            parameters, self.size.adamw_rate, weight_decay=WEIGHT_DECAY, fused=True
+        )
 
     def batch(self, seed: int, step: int) -> list[tuple[int, ...]]:
         return [(seed, step, index) for index in range(self.size.batch)]
