@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 from benchmarks.cells import plain
 from benchmarks.harness.case import Baseline, Case, Function, Input, Rule, Seconds
 from benchmarks.harness.measure import time_call
-from benchmarks.inputs.slides import SLIDE, USUAL
+from benchmarks.inputs.slides import SLIDE, USUAL, slide_input, without_model
 from benchmarks.inputs.studies import (
     COHORT,
     MANY_MARKERS,
@@ -114,6 +114,11 @@ CASES = [
         [Function(virtual_cells), Rule("cells")],
         Baseline("scikit-image", Function(partial(plain.virtual_cells, SLIDE, STAINED))),
         after="stain",
+    ),
+    Case(
+        "Find, measure and map the nuclei of H&E alone",
+        slide_input(2, "with no model", without_model),
+        [Rule("results/morphology/samples.csv")],
     ),
     Case(
         "Segment and measure a multiplex image",

@@ -53,6 +53,12 @@ def striped(mm2: float, rng: np.random.Generator) -> None:
     tifffile.imwrite(SLIDE, pixels, rowsperstrip=STRIP_ROWS, compression="jpeg", **scale)
 
 
+def without_model(mm2: float, rng: np.random.Generator) -> None:
+    """Write a study of the same slide alone."""
+    slide(mm2, rng)
+    write_study([{"sample": "P", "he": SLIDE}])
+
+
 def slide_input(mm2: float, about: str, make: Callable[..., None] = slide, **options) -> Input:
     return Input(mm2, f"mm², {about}", partial(make, **options), public=True)
 
