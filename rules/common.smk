@@ -7,7 +7,7 @@ from snakemake.settings.enums import RerunTrigger
 from snakemake_interface_executor_plugins.settings import DeploymentMethod
 
 from stainplex.errors import Problems, exiting_plainly
-from stainplex.core.machine import skip_last_collection
+from stainplex.core.machine import skip_last_collection, skip_last_timers
 from stainplex.jobs.failures import failures
 from stainplex.jobs.fork_server import ForkServer
 from stainplex.jobs.preemption import requeue_preempted_jobs
@@ -83,6 +83,7 @@ onstart:
     if sys.platform == "linux" and not IN_CONDA:
         atexit.register((forks := ForkServer(LAUNCHER)).stop)
         LAUNCHER[:] = forks.launcher
+    skip_last_timers()  # those of `max-jobs-per-timespan`
     atexit.register(this_run.finish)  # After Ctrl-C, Snakemake may call neither handler.
 
 

@@ -8,3 +8,5 @@ rerun-incomplete: true
 scheduler: greedy
 # It also works out the resources of each job that it considers, which would grow with the square.
 scheduler-subsample: 100
+# The scheduler wakes once in this time for each job that has ended. At 1s it would fill a core.
+max-jobs-per-timespan: 6000/1m

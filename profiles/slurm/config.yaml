@@ -6,8 +6,7 @@ local-cores: 2
 keep-going: true
 rerun-incomplete: true
 latency-wait: 60
-# The scheduler wakes once in this time for each job that has ended. At 1s it would fill a core.
-max-jobs-per-timespan: 1000/10s
+# Set `max-jobs-per-timespan` in profiles/default/config.yaml, whose settings replace these.
 
 # Snakemake retries a failed job, with more memory and time. A preempted job is requeued instead.
 retries: 2

@@ -70,3 +70,12 @@ def test_a_target_with_nothing_to_make_says_why(folder):
 
 def test_status_counts_the_jobs_that_have_never_run(folder):
     assert "trains fit_model/default." in folder.run("stainplex", "status")
+
+
+def test_a_run_ends_without_waiting_for_the_schedulers_timers(folder):
+    with folder.start("snakemake", "split", "--cores=1", "--max-jobs-per-timespan=9/1h") as run:
+        try:
+            output, _ = run.communicate(timeout=300)
+        finally:
+            run.kill()
+    assert run.returncode == 0, output

@@ -7,6 +7,7 @@ import atexit
 import gc
 import logging
 import os
+import threading
 from pathlib import Path
 
 from stainplex.errors import StainplexError
@@ -47,6 +48,18 @@ def limit_threads(wanted: int) -> int:
 def skip_last_collection() -> None:
     """Skip the garbage collection at exit, which takes a third of a second with torch or pandas."""
     atexit.register(gc.freeze)
+
+
+def skip_last_timers() -> None:
+    """Let the process end without waiting for the timers that are still running."""
+
+    def cancel() -> None:
+        threading.main_thread().join()  # `atexit` would be called only after they had run out.
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.cancel()
+
+    threading.Thread(target=cancel, daemon=True).start()
 
 
 def forced_precision() -> str | None:
