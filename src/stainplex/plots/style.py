@@ -155,9 +155,6 @@ def _save_svg(figure: "Figure", path: Path) -> None:
     """Save a figure that has been drawn once, with its dense clouds of points as images."""
     figure.set_layout_engine("none")
     for axes in figure.axes:
-        for image in axes.images:
-            if np.ndim(image.get_array()) == 3:  # A photo gains nothing by being enlarged.
-                image.set_interpolation("none")
         for points in axes.collections:
             if len(np.asarray(points.get_offsets())) > MOST_VECTOR_POINTS:
                 points.set_rasterized(True)
