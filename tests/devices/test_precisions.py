@@ -1,5 +1,7 @@
 """Every network in every precision, whichever this machine would choose."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch import nn
@@ -8,6 +10,7 @@ from torch.nn import functional
 from stainplex.cli.selftest import compare_features, compare_staining, compare_training
 from stainplex.cli.selftest_tasks import SMALL_TASKS
 from stainplex.core.machine import PRECISIONS
+from stainplex.nets.batches import BatchSource, batches
 from stainplex.nets.device import autocast, compute_dtype
 from stainplex.nets.learner import Learner
 from stainplex.nets.networks.histoplexer import histoplexer
@@ -59,6 +62,19 @@ def test_validation_agrees_with_float32(name, precision, tmp_path):
     task._progress = 1  # MIL's few bags may choose only late in a fit.
     expected = Learner(task, ProcessGroup(), dtype=torch.float32).validate()
     assert Learner(task, ProcessGroup()).validate() == pytest.approx(expected, abs=0.02)
+
+
+def test_a_checkpoint_of_an_optimiser_that_was_not_fused_resumes(precision, tmp_path):
+    make_task, alone = SMALL_TASKS["Raman autoencoder, small"](tmp_path), ProcessGroup()
+    unfused = make_task()
+    weights, rate = unfused.modules["network"].parameters(), unfused.size.adamw_rate
+    unfused.optimisers["adamw"] = torch.optim.AdamW(weights, rate)
+    earlier, resumed = Learner(unfused, alone), Learner(make_task(), alone)
+    batch = next(batches(BatchSource(unfused, 0, alone), 0))
+    earlier.step(batch, 0, 0.5)
+    resumed.load_state_dict(deepcopy(earlier.state_dict()))
+    for step in (1, 2):
+        assert resumed.step(batch, step, 0.5) == pytest.approx(earlier.step(batch, step, 0.5), 0.01)
 
 
 @pytest.mark.parametrize(

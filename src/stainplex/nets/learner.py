@@ -84,6 +84,9 @@ class Learner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
+            if isinstance(part, Optimizer):  # Loading would bring back the saved kind of kernel.
+                for group in state[name]["param_groups"]:
+                    group["fused"] = part.defaults.get("fused")
             # Only float16 has a loss scale, so the state of any other precision leaves it new.
             if part is not self._scaler or state[name]:
                 part.load_state_dict(state[name])
