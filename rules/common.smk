@@ -20,6 +20,7 @@ from stainplex.plan.study import load_study
 from stainplex.plan.wiring import Wiring, launcher
 
 skip_last_collection()
+skip_last_timers()  # those of `max-jobs-per-timespan`
 with exiting_plainly():
     study, site = load_study(config), read_site()
     Problems(outcome_problems(study) + comparison_problems(study)).raise_any()
@@ -83,7 +84,6 @@ onstart:
     if sys.platform == "linux" and not IN_CONDA:
         atexit.register((forks := ForkServer(LAUNCHER)).stop)
         LAUNCHER[:] = forks.launcher
-    skip_last_timers()  # those of `max-jobs-per-timespan`
     atexit.register(this_run.finish)  # After Ctrl-C, Snakemake may call neither handler.
 
 

@@ -72,8 +72,9 @@ def test_status_counts_the_jobs_that_have_never_run(folder):
     assert "trains fit_model/default." in folder.run("stainplex", "status")
 
 
-def test_a_run_ends_without_waiting_for_the_schedulers_timers(folder):
-    with folder.start("snakemake", "split", "--cores=1", "--max-jobs-per-timespan=9/1h") as run:
+def test_a_run_ends_without_waiting_for_the_schedulers_timers_even_with_no_hooks(folder):
+    options = "--cores=1", "--no-hooks", "--max-jobs-per-timespan=9/1h"
+    with folder.start("snakemake", "split", *options) as run:
         try:
             output, _ = run.communicate(timeout=300)
         finally:
