@@ -3,7 +3,6 @@
 import zlib
 
 import torch
-from diffusers import DPMSolverMultistepScheduler  # noqa: F401  (so that forked jobs share it)
 
 from stainplex.formats.raman.prepared import PreparedMap
 from stainplex.formats.slide import open_slide
@@ -12,9 +11,12 @@ from stainplex.jobs.step import Job
 from stainplex.nets.device import pick_device
 from stainplex.plan.raman import GenerateHe
 from stainplex.plots.style import write_png
-from stainplex.raman.generate import evidence_picture, preview, write_generated
+from stainplex.raman.generate import evidence_picture, fast_sampler, preview, write_generated
 from stainplex.raman.model import load_raman_model
 from stainplex.raman.reading import read_map
+from stainplex.raman.settings import SIZES
+
+fast_sampler(SIZES["small"], 2)  # It imports diffusers, which the forked jobs then share.
 
 
 def main(step: GenerateHe, job: Job) -> None:

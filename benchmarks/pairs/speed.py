@@ -99,8 +99,9 @@ def warp() -> None:
 
 
 def find_cores() -> None:
-    found = dearray(Path(HE))
-    assert len(found.cores) == math.prod(found.shape)
+    with open_slide(HE) as slide:
+        written = round(math.prod(slide.size_um) / PITCH_UM**2)
+    assert len(dearray(Path(HE)).cores) == written
 
 
 def template_matching() -> float:

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from stainplex.core.files import remove, sha256
 from stainplex.jobs.records import read_records
 from stainplex.plan.study import load_study
+from stainplex.plan.wiring import SCRIPTS
 
 
 def test_every_job_leaves_a_record_and_a_log(study, records):
@@ -38,3 +39,9 @@ def test_running_a_job_of_each_rule_again_gives_the_same_bytes(study, records):
     made = {record.name for record in read_records() if not record.kept}
     assert made >= {record.name for record in one_of_each.values()}
     assert [path for path, digest in outputs.items() if sha256(study / path) != digest] == []
+
+
+def test_a_staining_model_is_recognised_without_torch(empty):
+    script = f"runpy.run_path({str(SCRIPTS / 'fit_model.py')!r})"
+    program = f"import runpy, sys; {script}; print('torch' in sys.modules)"
+    assert empty.run("python", "-c", program).strip() == "False"
