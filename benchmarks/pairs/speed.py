@@ -34,6 +34,7 @@ HE, FIELD = "slide.tif", "field.tif"
 FIELD_UM = 500
 CORE_UM, PITCH_UM, ARRAY_MPP = 1000, 1400, 4
 PLAIN_MPP, PLAIN_DEGREES = 4, 2
+USUAL_RATE = "--max-jobs-per-timespan=100/1s"  # With the study's, it would wait a minute to exit.
 
 
 def field_on_slide(mm2: float, rng: np.random.Generator) -> None:
@@ -141,7 +142,7 @@ CASES = [
         [Rule("pairs")],
         Baseline(
             "A bare rule that only reads both images",
-            Command(f"snakemake --snakefile {BARE_PAIRS} --cores {THREADS}"),
+            Command(f"snakemake --snakefile {BARE_PAIRS} --cores {THREADS} {USUAL_RATE}"),
             small_only=True,
         ),
     ),
