@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,8 @@ def write_pair(name: str, mm2: float, rng: np.random.Generator, **panel: int) ->
 def prepared_pairs(*splits: str) -> list[Pair]:
     study = load_study()
     names = [name for split in splits for name in study.in_split(study.pairs, split)]
-    return accepted_pairs(pair_sources(study, names))
+    # The target `pairs` runs no quality control, and no simulated channel would fail it.
+    return accepted_pairs(replace(source, qc=None) for source in pair_sources(study, names))
 
 
 def write_cell_table(path: str, table: pd.DataFrame, rng: np.random.Generator) -> str:
