@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import stainplex
-from stainplex.core.files import sha256
+from stainplex.core.files import files_below, sha256
 from stainplex.formats.ome_writer import write_image
 from stainplex.jobs.archive import AHEAD
 from stainplex.jobs.failures import failures
@@ -186,7 +186,7 @@ def test_a_cancelled_and_preempted_training_job_resumes_to_the_same_weights(
     threads = f"--set-threads=fit_model={records['fit_model/default'].environment['threads']}"
     with submitting(study, FIT, threads, "--set-resources=fit_model:mem_mb=40000") as run:
         cancelled = next_job(run)
-        wait_until(lambda: any((study / "work/unfinished").rglob("checkpoint*")))
+        wait_until(lambda: any(files_below(study / "work/unfinished", "checkpoint.pt")))
         slurm("scancel", cancelled)
         retry = next_job(run)
         wait_until(lambda: has_started(study, retry))

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -15,7 +16,7 @@ import pytest
 import tifffile
 
 import stainplex
-from stainplex.core.files import files_of, sha256
+from stainplex.core.files import files_below, files_of, sha256
 from stainplex.formats.ome_writer import write_image
 from stainplex.jobs.records import read_records
 from stainplex.jobs.step import Job
@@ -104,10 +105,11 @@ def test_a_model_that_it_was_training_resumes(empty, release):
     empty.run("stainplex", "init", "--demo")
     empty.replace("config.yaml", "steps: 400", f"steps: {TEST_STEPS}")
     with empty.start("snakemake", "train", "--cores=2", "--max-threads=1", "--quiet") as run:
-        while run.poll() is None and not any(empty.path.glob("work/**/checkpoint.pt")):
+        while run.poll() is None and not any(files_below(empty / "work", "checkpoint.pt")):
             time.sleep(0.05)
         for child in psutil.Process(run.pid).children(recursive=True):
-            child.kill()
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
         run.communicate()
     empty.environment = today
     empty.snakemake("work/fits/default")

@@ -1,11 +1,11 @@
 """`stainplex clean`: what a study can do without, and how much room that takes."""
 
-import os
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from stainplex.core.files import files_of
+from stainplex.core.files import files_below, files_of
 from stainplex.errors import StainplexError
 from stainplex.jobs.archive import (
     AHEAD,
@@ -63,8 +63,11 @@ def clean_study(models: Sequence[Path], is_confirmed: bool) -> list[str]:
 
 
 def bytes_in(path: Path) -> int:
-    files = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    return sum(file.lstat().st_size for file in ([path] if path.is_file() else files))
+    size = 0
+    for file in [path] if path.is_file() else files_below(path):
+        with suppress(FileNotFoundError):  # Running jobs move and delete their unfinished files.
+            size += file.lstat().st_size
+    return size
 
 
 def as_size(size: float) -> str:

@@ -28,6 +28,15 @@ def files_of(path: Path) -> list[Path]:
     return [path, *files_of(path.with_suffix(""))] if path.suffix.lower() == ".mrxs" else [path]
 
 
+def files_below(folder: Path, ending: str = "") -> Iterator[Path]:
+    """Yield the files at any depth whose names end so, in a folder that a run may be changing.
+
+    `Path.glob` raises if a folder is deleted while it walks. A file may still go once it is listed.
+    """
+    for parent, _, names in os.walk(folder):
+        yield from (Path(parent, name) for name in names if name.endswith(ending))
+
+
 def stamp(file: Path) -> str:
     """Return a file's size and date. Unlike Snakemake's test, it shows a swap for an older file."""
     status = file.stat()

@@ -205,7 +205,7 @@ class Hold:
 def is_running() -> bool:
     """Whether a run of the study is going on."""
     for lock in HELD.glob("*/lock"):
-        with lock.open() as file:
+        with suppress(FileNotFoundError), lock.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

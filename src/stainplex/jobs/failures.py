@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from stainplex.core.files import files_below
 from stainplex.errors import StainplexError
 
 FAILURES = Path("logs/failures")
@@ -65,7 +66,7 @@ def forget_failures() -> None:
 def failures(samples: Collection[str] | None = None) -> list[str]:
     """List the failed jobs, one line each. Given the study's `samples`, skip those that left."""
     lines = []
-    for path in sorted([*FAILURES.glob("**/*.txt"), *STARTED.glob("**/*.txt")]):
+    for path in sorted([*files_below(FAILURES, ".txt"), *files_below(STARTED, ".txt")]):
         message, last_wildcard = _read_unless_running(path), path.stem
         is_of_sample = f" sample {last_wildcard}: " in message
         if message and (samples is None or not is_of_sample or last_wildcard in samples):
@@ -86,7 +87,7 @@ def job_states() -> dict[str, str]:
             "failed" if _read_unless_running(path) else "running"
         )
         for folder in (FAILURES, STARTED)
-        for path in folder.glob("**/*.txt")
+        for path in files_below(folder, ".txt")
     }
 
 

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from stainplex.core.files import STATE, atomic, combine_hashes, sha256
+from stainplex.core.files import STATE, atomic, combine_hashes, files_below, sha256
 from stainplex.errors import StainplexError, refuse_newer
 from stainplex.jobs.identity import Identity, TrainingSample
 from stainplex.jobs.step import LearnsFrom
@@ -102,9 +102,11 @@ def write_record(record: Record, path: Path | None = None) -> None:
 def read_records(folder: Path = RECORDS, damaged: list[str] | None = None) -> list[Record]:
     """Read every sound record, oldest first. Add a line to `damaged` for each of the others."""
     records = []
-    for path in folder.glob("**/*.json"):
+    for path in files_below(folder, ".json"):
         try:
             records.append(read_record(path))
+        except FileNotFoundError:  # A run has archived it since it was listed.
+            continue
         except DamagedRecordError as error:
             if damaged is not None:
                 damaged.append(str(error))

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from stainplex.cli.status import STAGES, stage_of
+from stainplex.core.files import files_below
 from stainplex.jobs.records import RECORDS, find_record, record_path
 from stainplex.plan.staining import StainSlide
 from stainplex.plan.wiring import all_steps
@@ -65,7 +66,7 @@ def notes_of(job: str) -> list[str]:
 
 
 def _seconds_taken(rule: str) -> list[float]:
-    paths = [record_path(rule), *islice((RECORDS / rule).rglob("*.json"), TIMED_RECORDS)]
+    paths = [record_path(rule), *islice(files_below(RECORDS / rule, ".json"), TIMED_RECORDS)]
     return [
         (datetime.fromisoformat(job.finished) - datetime.fromisoformat(job.started)).total_seconds()
         for job in filter(None, map(find_record, paths))
