@@ -28,7 +28,7 @@ from stainplex.outcomes.ridge import (
     logistic_weights,
     principal_axes,
 )
-from stainplex.stats.survival import RiskSets
+from stainplex.stats.survival import RiskSets, sum_at_risk
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 """A fitted model: from rows of standardised features to their `predicted_columns`."""
@@ -217,7 +217,8 @@ def fit_cox(
     """Fit a Cox model. It predicts the risk, and then the cumulative hazard at each of `times`."""
     follow_up = RiskSets.of(time[None], event[None])
     [weights] = cox_weights(features, follow_up)
-    [baseline] = cumulative_hazards(follow_up.by_time((features @ weights)[None]), follow_up)
+    at_risk = sum_at_risk(follow_up.by_time(np.exp(features @ weights)))
+    [baseline] = cumulative_hazards(at_risk, follow_up)
     # The estimate is in steps; joined up, it tells patients apart before the first step too.
     is_step = follow_up.tied_events[0] > 0
     hazards = np.interp(times, [-1e-6, *np.sort(time)[is_step]], [0, *baseline[is_step]])

@@ -69,18 +69,19 @@ def cox_weights(scores: np.ndarray, follow_up: RiskSets) -> np.ndarray:
     return found.x.reshape(-1, len(unit)) * unit
 
 
-def cumulative_hazards(log_hazards: np.ndarray, follow_up: RiskSets) -> np.ndarray:
-    """Return Breslow's baseline hazard at each place in time, from log hazards sorted by time."""
-    return np.cumsum(follow_up.tied_events / sum_at_risk(np.exp(log_hazards)), axis=1)
+def cumulative_hazards(at_risk: np.ndarray, follow_up: RiskSets) -> np.ndarray:
+    """Return Breslow's baseline hazard at each place in time, from the hazards at risk there."""
+    return np.cumsum(follow_up.tied_events / at_risk, axis=1)
 
 
 def _partial_likelihood(log_hazards: np.ndarray, follow_up: RiskSets) -> tuple[float, np.ndarray]:
     """Return minus the log of Cox's partial likelihood, and each case's martingale residual."""
     log_hazards = follow_up.by_time(log_hazards)
     hazards = np.exp(log_hazards)
-    expected = hazards * cumulative_hazards(log_hazards, follow_up)
-    loss = follow_up.tied_events * np.log(sum_at_risk(hazards)) - follow_up.event * log_hazards
-    return float(loss.sum()), follow_up.by_case(follow_up.event - expected)
+    at_risk = sum_at_risk(hazards)
+    loss = np.vdot(follow_up.tied_events, np.log(at_risk)) - np.vdot(follow_up.event, log_hazards)
+    expected = hazards * cumulative_hazards(at_risk, follow_up)
+    return float(loss), follow_up.by_case(follow_up.event - expected)
 
 
 def _newton(

@@ -9,16 +9,16 @@ class RiskSets(NamedTuple):
     """Several sets of follow-up, each sorted by time. Every array is (sets, cases)."""
 
     order: np.ndarray
-    """The case at each place."""
+    """The case at each place, as an index into the flattened array, which is quickest to follow."""
     event: np.ndarray
     tied_events: np.ndarray
     """The events of one time, all counted at its first place, where its cases are all at risk."""
 
     @classmethod
     def of(cls, time: np.ndarray, event: np.ndarray) -> Self:
-        order = np.argsort(time, axis=1, kind="stable")
-        time, event = (np.take_along_axis(values, order, 1) for values in (time, event))
         places = np.arange(time.size).reshape(time.shape)
+        order = places[:, :1] + np.argsort(time, axis=1, kind="stable")
+        time, event = time.take(order), event.take(order)
         is_first = np.diff(time, prepend=-np.inf) > 0
         first = np.maximum.accumulate(np.where(is_first, places, 0), axis=1)
         tied = np.bincount(first.ravel(), event.ravel(), time.size)
@@ -26,13 +26,13 @@ class RiskSets(NamedTuple):
 
     def by_time(self, values: np.ndarray) -> np.ndarray:
         """Sort a value of each case by time."""
-        return np.take_along_axis(values, self.order, 1)
+        return values.take(self.order)
 
     def by_case(self, values: np.ndarray) -> np.ndarray:
         """Undo `by_time`."""
-        unsorted = np.empty_like(values)
-        np.put_along_axis(unsorted, self.order, values, 1)
-        return unsorted
+        unsorted = np.empty(values.size)
+        unsorted[self.order] = values
+        return unsorted.reshape(values.shape)
 
 
 def sum_at_risk(values: np.ndarray) -> np.ndarray:
