@@ -156,20 +156,9 @@ def _learns_from_by_name(rule: str) -> LearnsFrom:
 
 def code_hash(script: Path) -> str:
     """Hash a script and the stainplex modules that are loaded. It is recorded, and no trigger."""
-    return combine_hashes([sha256(script), *module_hashes()])
-
-
-def module_hashes() -> list[str]:
-    """Hash the file of each stainplex module that is loaded, only once in a process."""
-    files = (
-        module.__file__ for name, module in sys.modules.items() if name.startswith("stainplex.")
-    )
-    return [_module_hash(file) for file in files if file]
-
-
-@cache
-def _module_hash(file: str) -> str:
-    return sha256(Path(file))
+    ours = (module for name, module in sys.modules.items() if name.startswith("stainplex."))
+    files = [script, *(Path(module.__file__) for module in ours if module.__file__)]
+    return combine_hashes(map(sha256, files))
 
 
 def now() -> str:

@@ -29,7 +29,6 @@ from stainplex.jobs.records import (
     environment,
     find_record,
     job_name,
-    module_hashes,
     now,
     record_path,
     write_record,
@@ -94,7 +93,6 @@ def warm_up(script: dict[str, Any]) -> None:
     for kind in Order, _step_class(script):
         adapter(kind)
     environment(threads=1, processes=1)
-    module_hashes()
 
 
 def _step_class(script: dict[str, Any]) -> type[Step]:

@@ -82,18 +82,14 @@ def _sampled_tiles(shape: tuple[int, int], side_px: int) -> list[Box]:
 
 
 def _squares(tiles: np.ndarray, side_px: int) -> np.ndarray:
-    """Cut tiles into whole squares, as (tiles, rows, side, columns, side).
-
-    NumPy reduces the two sides several times faster in turn than together.
-    """
+    """Cut tiles into whole squares, as (tiles, rows, side, columns, side)."""
     count, rows, columns = len(tiles), tiles.shape[1] // side_px, tiles.shape[2] // side_px
     whole = tiles[:, : rows * side_px, : columns * side_px]
     return whole.reshape(count, rows, side_px, columns, side_px)
 
 
 def _coverage(tiles: np.ndarray) -> float:
-    squares = _squares(tiles, min(PATCH_PX, *tiles.shape[1:]))
-    ranges = squares.max(axis=2).max(axis=3) - squares.min(axis=2).min(axis=3)
+    ranges = np.ptp(_squares(tiles, min(PATCH_PX, *tiles.shape[1:])), axis=(2, 4))
     known = ranges[np.isfinite(ranges)]
     return float(np.mean(known > 0)) if len(known) else 0.0
 
@@ -106,7 +102,7 @@ def _signal_and_noise(tiles: np.ndarray, spot_px: int) -> dict[str, float]:
     """
     squares = _squares(tiles, spot_px)
     chessboard = 1 - 2 * (np.indices((spot_px, spot_px)).sum(axis=0) % 2)
-    means = squares.mean(axis=2, dtype=float).mean(axis=3)
+    means = squares.mean(axis=(2, 4), dtype=float)
     errors = np.einsum("trycx,yx->trc", squares, chessboard / spot_px**2)
     contrasts = means[..., 2:] - means[..., :-2]
     if np.count_nonzero(np.isfinite(contrasts)) < MIN_SPOT_PAIRS or not np.nanmax(means):
