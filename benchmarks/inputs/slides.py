@@ -23,12 +23,16 @@ STRIP_ROWS = 64
 
 def slide(mm2: float, rng: np.random.Generator, markers: int = 11, **storage) -> None:
     """Write a study of one slide of `mm2`, with a model and gates."""
-    shape = tuple(round(side / storage.get("mpp", MPP)) for side in draw_sides_um(mm2, rng))
     write_models(markers)
-    write_mosaic(Path(SLIDE), shape, seed=draw_seed(rng), **storage)
+    write_slide(mm2, rng, **storage)
     gates = {"CD8 T cell": ["M0>0.4"], "Tumour": ["M1>0.4"]}
     stained = {"default": {"from": str(MODEL)}}
     write_study([{"sample": "P", "he": SLIDE}], models=stained, cell_types={"gates": gates})
+
+
+def write_slide(mm2: float, rng: np.random.Generator, **storage) -> None:
+    shape = tuple(round(side / storage.get("mpp", MPP)) for side in draw_sides_um(mm2, rng))
+    write_mosaic(Path(SLIDE), shape, seed=draw_seed(rng), **storage)
 
 
 def write_models(markers: int) -> None:
@@ -55,7 +59,7 @@ def striped(mm2: float, rng: np.random.Generator) -> None:
 
 def without_model(mm2: float, rng: np.random.Generator) -> None:
     """Write a study of the same slide alone."""
-    slide(mm2, rng)
+    write_slide(mm2, rng)
     write_study([{"sample": "P", "he": SLIDE}])
 
 

@@ -1,4 +1,4 @@
-"""Convolutions of any shape as matrix products, a few rows at a time so as to stay in cache."""
+"""Convolutions of any shape as matrix products."""
 
 from collections.abc import Callable
 
@@ -16,6 +16,8 @@ def matrix_conv(kernel: Kernel) -> Callable[[np.ndarray], np.ndarray]:
 
 
 class _MatrixConv:
+    """Multiplies the windows of a few rows at a time, so as to stay in cache."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._matrix = kernel.weight.transpose(2, 3, 1, 0).reshape(-1, len(kernel.bias))
