@@ -1,6 +1,5 @@
 from stainplex.plan.calibration import CALIBRATION, CalibrateCells
 from stainplex.plan.cell_types import (
-    BATCH_CORRECTIONS,
     CLASSIFIER,
     CLUSTER_FIGURES,
     CLUSTER_TABLE,
@@ -8,12 +7,12 @@ from stainplex.plan.cell_types import (
     SCALES,
     CompareScales,
     DrawClusters,
-    FitBatches,
     FitCellTypes,
     FitClusters,
     ScoreCellTypes,
     TypeCells,
 )
+from stainplex.plan.untyped_cells import BATCH_CORRECTIONS, FitBatches
 
 
 use rule _step as fit_batches with:

@@ -1,4 +1,3 @@
-from stainplex.plan.cell_types import IMAGE_CELLS, OUTLINES, TABLE_CELLS
 from stainplex.plan.cells import (
     GEOJSON,
     STAINED_GEOJSON,
@@ -13,6 +12,7 @@ from stainplex.plan.cells import (
 )
 from stainplex.plan.resources import threads_by_size
 from stainplex.plan.sources import any_of
+from stainplex.plan.untyped_cells import IMAGE_CELLS, OUTLINES, TABLE_CELLS
 
 if workflow.is_main_process and site.are_small(measured_inputs(study)):
 

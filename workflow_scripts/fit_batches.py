@@ -9,7 +9,7 @@ from stainplex.cells.failed_channels import without_failed_channels
 from stainplex.cells.sample_regions import included_samples
 from stainplex.formats.stores.untyped_cells import read_untyped
 from stainplex.jobs.step import Job
-from stainplex.plan.cell_types import FitBatches
+from stainplex.plan.untyped_cells import FitBatches
 from stainplex.qc.batches import fit_corrections
 
 

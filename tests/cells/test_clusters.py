@@ -33,7 +33,7 @@ from stainplex.cells.types.scales import for_cohort
 from stainplex.errors import StainplexError
 from stainplex.formats.cell_h5ad import Sample, make_cells, read_cells
 from stainplex.jobs.step import Job
-from stainplex.plan import cell_types
+from stainplex.plan import cell_types, untyped_cells
 from stainplex.plan.cells import TableCells
 from stainplex.plan.origins import origin_of
 from stainplex.plan.study import load_study
@@ -68,7 +68,9 @@ def folder(tmp_path_factory, run_job):
         patch.setattr(clustering, "EMBEDDED_CELLS", 60)
         write_study(["P0", "P1", "P3"])
         for name in ("P0", "P1", "P3"):
-            run_job(TableCells, {"cells": cell_types.TABLE_CELLS.format(sample=name)}, sample=name)
+            run_job(
+                TableCells, {"cells": untyped_cells.TABLE_CELLS.format(sample=name)}, sample=name
+            )
         run_job(cell_types.FitClusters, {"clusters": cell_types.CLUSTERS})
     return folder
 

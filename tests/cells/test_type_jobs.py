@@ -15,7 +15,7 @@ from stainplex.errors import StainplexError
 from stainplex.formats.cell_h5ad import cell_metadata, make_cells, read_cells, write_cells
 from stainplex.formats.ome_writer import write_image
 from stainplex.formats.stores.transform import Transform, write_transform
-from stainplex.plan import cell_types, cells, immune
+from stainplex.plan import cell_types, cells, immune, untyped_cells
 from stainplex.plan.outcomes import MarkerStatistics
 from stainplex.plan.sources import pair_file
 from stainplex.plan.study import load_study
@@ -35,8 +35,8 @@ def fit(run_job, folder=CLASSIFIER):
 
 
 def untyped(name):
-    outlines = cell_types.OUTLINES.format(sample=name)
-    return {"cells": cell_types.untyped_file(load_study(), name), "outlines": outlines}
+    outlines = untyped_cells.OUTLINES.format(sample=name)
+    return {"cells": untyped_cells.untyped_file(load_study(), name), "outlines": outlines}
 
 
 @cache

@@ -22,7 +22,7 @@ from stainplex.formats.prepared import multiplex_tiles
 from stainplex.formats.stores.quality import ALL_BATCHES, Reference
 from stainplex.formats.stores.transform import Transform, write_transform
 from stainplex.jobs.step import encode
-from stainplex.plan import cell_types, cells, immune, qc, training
+from stainplex.plan import cell_types, cells, immune, qc, training, untyped_cells
 from stainplex.plan.sources import pair_file
 from stainplex.plan.study import load_study
 from stainplex.plan.wiring import Wiring
@@ -69,12 +69,12 @@ def write_study(field, tmp_path, monkeypatch):
 def typed_cells(run_job):
     study = load_study()
     for name in study.images:
-        outputs = {"cells": cell_types.IMAGE_CELLS, "outlines": cell_types.OUTLINES}
+        outputs = {"cells": untyped_cells.IMAGE_CELLS, "outlines": untyped_cells.OUTLINES}
         paths = {key: path.format(sample=name) for key, path in outputs.items()}
         run_job(cells.MeasuredCells, paths, sample=name)
     if study.config.qc.correct_batches:
         run_job(
-            cell_types.FitBatches,
+            untyped_cells.FitBatches,
             {"corrections": "results/qc/batches/images.json"},
             values="images",
         )

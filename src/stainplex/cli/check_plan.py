@@ -11,7 +11,7 @@ from stainplex.evaluation.verdicts import MIN_PATIENTS
 from stainplex.jobs.step import Step
 from stainplex.outcomes.detectable import detectable_effect
 from stainplex.outcomes.selection import fitted_cases
-from stainplex.plan.cell_types import FitBatches, TypeCells
+from stainplex.plan.cell_types import TypeCells
 from stainplex.plan.cells import VirtualCells
 from stainplex.plan.comparisons import CompareGroups
 from stainplex.plan.config import MEASURED
@@ -32,6 +32,7 @@ from stainplex.plan.study import Study
 from stainplex.plan.targets import why_empty
 from stainplex.plan.tokens import LearnTransformer, Tokenise
 from stainplex.plan.training import FitModel, PublishModel
+from stainplex.plan.untyped_cells import FitBatches
 from stainplex.report import words
 
 NAMES_SHOWN = 3

@@ -13,10 +13,17 @@ from stainplex.cells.settings import WHOLE_CELLS, CellTypeSettings, Condition
 from stainplex.jobs.step import Made, Step
 from stainplex.plan.config import MEASURED
 from stainplex.plan.nuclei import network_weights
-from stainplex.plan.origins import TO_CELLS, Basis, Facts, Fit, columns, own_settings
+from stainplex.plan.origins import Basis, Facts, Fit, own_settings
 from stainplex.plan.published import is_published_model, judging_pairs
-from stainplex.plan.sources import cell_source, model_folder, qc_source
+from stainplex.plan.sources import model_folder
 from stainplex.plan.study import Study
+from stainplex.plan.untyped_cells import (
+    batch_source,
+    image_qc,
+    to_measured_cells,
+    untyped_cells,
+    untyped_file,
+)
 from stainplex.settings import Names
 from stainplex.study.sources import BatchSource, CellSource, QcSource
 
@@ -27,10 +34,6 @@ CLUSTER_FIGURES = {
     name: f"results/cell_types/{MEASURED}/{name}.png" for name in ("heatmap", "embedding")
 }
 SCALES = "results/cell_types/{classifier}/scales.csv"
-IMAGE_CELLS = "work/cells/images/{sample}.parquet"
-TABLE_CELLS = "work/cells/tables/{sample}.parquet"
-OUTLINES = "work/cells/outlines/{sample}.parquet"
-BATCH_CORRECTIONS = "results/qc/batches/{values}.json"
 TABLES = f"{MEASURED}/tables"
 TYPED_VALUES = "the kind of value and the markers"
 """The name, in a fit's identity, of a setting that only the job can work out."""
@@ -64,12 +67,6 @@ def measured_classifiers(study: Study) -> list[str]:
     return sorted({MEASURED if row.multiplex else table_classifier(study) for row in rows})
 
 
-def untyped_file(study: Study, sample: str) -> Made:
-    """The file of a sample's measured cells before they are typed."""
-    path = IMAGE_CELLS if study.samples[sample].multiplex else TABLE_CELLS
-    return Made(path.format(sample=sample))
-
-
 def score_files(study: Study) -> list[str]:
     """What describes the classifiers: any clusters, scores on labels, and cohorts' scales."""
     classifiers = dict.fromkeys([MEASURED, table_classifier(study), *study.models])
@@ -80,30 +77,6 @@ def score_files(study: Study) -> list[str]:
     drawn = [CLUSTERS, CLUSTER_TABLE, *CLUSTER_FIGURES.values()]
     clusters = drawn if study.config.cell_types.clusters else []
     return clusters + scores + [str(path) for path in scales if path]
-
-
-def to_measured_cells(study: Study) -> frozenset[str]:
-    """The keys and columns that shape measured cells. Batches count only if they are corrected."""
-    return TO_CELLS | columns("batch") if study.config.qc.correct_batches else TO_CELLS
-
-
-@dataclass(frozen=True)
-class FitBatches(Step):
-    """Fits the batches' correction for the `values` of `images`, or for those of `tables`."""
-
-    learns_from = "training patients"
-
-    samples: list[CellSource]
-    batches: dict[str, str]
-    """By sample. One with no batch still counts towards what is usual."""
-
-    @classmethod
-    def plan(cls, study: Study, values: str) -> Self:
-        images = set(study.images)
-        names = [name for name in study.measured if (name in images) == (values == "images")]
-        names = study.in_split(names, "train")
-        batches = {name: study.samples[name].batch or "" for name in names}
-        return cls([_uncorrected(study, name) for name in names], batches)
 
 
 @dataclass(frozen=True)
@@ -133,7 +106,7 @@ class FitClusters(Fit):
             aliases=config.aliases,
             features=features,
             diameter_um=diameter_um,
-            samples=_untyped(study, study.in_split(_same_kind(study, MEASURED), "train")),
+            samples=untyped_cells(study, study.in_split(_same_kind(study, MEASURED), "train")),
         )
 
     def basis(self, study: Study) -> Basis:
@@ -186,7 +159,7 @@ class FitCellTypes(Fit):
             aliases=config.aliases,
             features=features,
             diameter_um=diameter_um,
-            samples=_untyped(study, _fitted(study, classifier)),
+            samples=untyped_cells(study, _fitted(study, classifier)),
             model=model_folder(classifier) if classifier in study.models else None,
             failure_picture=f"logs/fit_cell_types/{classifier}/thresholds.png",
             clusters=Made(CLUSTERS) if has_clusters else None,
@@ -213,7 +186,7 @@ class CompareScales(Step):
 
     @classmethod
     def plan(cls, study: Study, classifier: str) -> Self:
-        training, external = (_untyped(study, names) for names in _compared(study, classifier))
+        training, external = (untyped_cells(study, names) for names in _compared(study, classifier))
         cohorts = sorted({sample.cohort for sample in external})
         return cls(training, external, {name: study.cohorts[name].aliases for name in cohorts})
 
@@ -230,7 +203,7 @@ class ScoreCellTypes(Step):
     @classmethod
     def plan(cls, study: Study, classifier: str) -> Self:
         folder = Made(CLASSIFIER.format(classifier=classifier))
-        samples = _untyped(study, _scored(study, classifier))
+        samples = untyped_cells(study, _scored(study, classifier))
         return cls(folder, study.config.cell_types.classes, samples, _scales(study, classifier))
 
 
@@ -260,8 +233,8 @@ class TypeCells(Step):
             external=row.is_external,
             cohort=row.cohort,
             scales=_scales(study, classifier) if row.is_external else None,
-            qc=_image_qc(study, sample),
-            batch=_batch(study, sample),
+            qc=image_qc(study, sample),
+            batch=batch_source(study, sample),
         )
 
 
@@ -331,25 +304,3 @@ def _scored(study: Study, classifier: str) -> list[str]:
     """The test samples with a table, which may hold labels. Clusters take no account of those."""
     names = study.in_split(_same_kind(study, classifier), "test")
     return [n for n in names if study.samples[n].cells and not study.config.cell_types.clusters]
-
-
-def _untyped(study: Study, names: list[str]) -> list[CellSource]:
-    return [replace(_uncorrected(study, name), batch=_batch(study, name)) for name in names]
-
-
-def _uncorrected(study: Study, sample: str) -> CellSource:
-    source = cell_source(study, sample, untyped_file(study, sample))
-    return replace(source, qc=_image_qc(study, sample))
-
-
-def _batch(study: Study, sample: str) -> BatchSource | None:
-    """The correction of a sample's batch. An external cohort has no training patient to fit one."""
-    row = study.samples[sample]
-    if not (study.config.qc.correct_batches and row.batch) or row.is_external:
-        return None
-    path = BATCH_CORRECTIONS.format(values="images" if row.multiplex else "tables")
-    return BatchSource(row.batch, Made(path))
-
-
-def _image_qc(study: Study, sample: str) -> QcSource | None:
-    return qc_source(study, sample) if study.samples[sample].multiplex else None

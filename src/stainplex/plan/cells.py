@@ -7,7 +7,7 @@ from typing import Self
 from stainplex.formats.cell_tables.dialects import sidecars
 from stainplex.jobs.step import Made, Step
 from stainplex.plan.calibration import calibration_folder
-from stainplex.plan.cell_types import OUTLINES, classifier_folder, score_files
+from stainplex.plan.cell_types import classifier_folder, score_files
 from stainplex.plan.config import MEASURED
 from stainplex.plan.morphology import MORPHOLOGY, morphology_files, morphology_samples
 from stainplex.plan.nuclei import CELLPROFILER_LABELS, NETWORK, NUCLEI, network_for, trains_network
@@ -15,6 +15,7 @@ from stainplex.plan.patches import features_before_dropping
 from stainplex.plan.sources import CELLS, multiplex_source, qc_source, table_source
 from stainplex.plan.staining import Stained, stained_file, tiles_file
 from stainplex.plan.study import Study
+from stainplex.plan.untyped_cells import OUTLINES
 from stainplex.settings import Names
 from stainplex.study.sources import MultiplexSource, QcSource, TableSource
 

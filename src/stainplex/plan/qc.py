@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from stainplex.jobs.step import Made, Step
-from stainplex.plan.cell_types import OUTLINES
 from stainplex.plan.sources import deciding_transform, multiplex_source, qc_source
 from stainplex.plan.study import Study
+from stainplex.plan.untyped_cells import OUTLINES
 from stainplex.settings import Names
 from stainplex.study.sources import CheckedImage, MultiplexSource, QcSource, ReferenceImage
 

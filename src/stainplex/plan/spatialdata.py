@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Self
 
 from stainplex.jobs.step import Made, Step
-from stainplex.plan.cell_types import OUTLINES
 from stainplex.plan.cells import source_samples
 from stainplex.plan.config import MEASURED
 from stainplex.plan.nuclei import NUCLEI
@@ -13,6 +12,7 @@ from stainplex.plan.sources import cells_file, he_source, multiplex_source, pair
 from stainplex.plan.spatial import main_sources
 from stainplex.plan.staining import stained_file
 from stainplex.plan.study import Study
+from stainplex.plan.untyped_cells import OUTLINES
 from stainplex.study.sources import MultiplexSource, SlideSource
 
 STORE = "results/spatialdata/{sample}.zarr"

@@ -7,7 +7,7 @@ from typing import Final, Literal, Self
 
 from stainplex.jobs.step import Made, Step
 from stainplex.nets.budget import Budget
-from stainplex.plan.cell_types import classifier_files, to_measured_cells
+from stainplex.plan.cell_types import classifier_files
 from stainplex.plan.cells import sources_with_morphology
 from stainplex.plan.config import MEASURED
 from stainplex.plan.morphology import MORPHOLOGY, morphology_samples
@@ -15,6 +15,7 @@ from stainplex.plan.nuclei import network_weights
 from stainplex.plan.origins import TO_CELLS, TO_STAINS, Basis, Fit, own_settings
 from stainplex.plan.sources import WEIGHTS, cell_source, cells_file, model_folder
 from stainplex.plan.study import Study
+from stainplex.plan.untyped_cells import to_measured_cells
 from stainplex.study.samples import MAIN_COHORT
 from stainplex.study.sources import CellSource
 from stainplex.tokens.settings import Pooling, TransformerSettings, VocabularySettings
