@@ -232,6 +232,18 @@ def test_a_failed_rank_ends_the_job_without_waiting_for_the_others(toys, tmp_pat
     assert not (tmp_path / "cleaned").exists()
 
 
+def test_a_kill_is_named_even_if_the_others_end_before_it_is_noticed(toys, tmp_path, monkeypatch):
+    def spawn_and_doze(*arguments, spawn=torch.multiprocessing.spawn, **options):
+        ranks = spawn(*arguments, **options)
+        for process in ranks.processes:
+            process.join()
+        return ranks
+
+    monkeypatch.setattr(torch.multiprocessing, "spawn", spawn_and_doze)
+    with pytest.raises(RuntimeError, match="SIGKILL"):
+        run_in_processes(partial(toys.fail_while_awaited, "kill", tmp_path / "cleaned"), 2)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("processes", [1, 2])
 def test_gpus_train_as_a_cpu_does(toys, tmp_path, monkeypatch, processes):

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import connection
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import NoReturn
@@ -75,13 +76,23 @@ def _wait_for(ranks: multiprocessing.ProcessContext, errors: SimpleQueue) -> Non
     """Wait for the processes, pass SIGTERM on to rank zero, and raise the first error."""
     try:
         with on_sigterm(ranks.processes[0].terminate):
-            while not ranks.join(grace_period=10):
-                pass
+            while ranks.sentinels:
+                lowest = min(_next_exit_codes(ranks))
+                ranks.join(grace_period=10)
     except multiprocessing.ProcessExitedException as exited:
         # After a signal, the others can report only that they lost their peer.
+        if lowest < 0:
+            raise RuntimeError(f"a process was killed by {signal.Signals(-lowest).name}") from None
         if exited.signal_name or errors.empty():
             raise
         raise errors.get() from None
+
+
+def _next_exit_codes(ranks: multiprocessing.ProcessContext) -> Iterator[int]:
+    """Wait for a process to end. If several have by then, torch would report only one of them."""
+    for sentinel in connection.wait(ranks.sentinels):
+        (process := ranks.processes[ranks.sentinels[sentinel]]).join()
+        yield process.exitcode
 
 
 def _run_rank(
