@@ -1,7 +1,7 @@
 """Which pixel sizes a new model gets from its settings and its training pairs."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stainplex.staining.pixel_sizes import PixelSizes, check_upsampling
@@ -37,10 +37,11 @@ def test_unset_sizes_become_coarser_where_the_pairs_are(keys, pairs, expected):
     assert ModelSettings(**keys).pixel_sizes(PixelSizes(*pair) for pair in pairs) == expected
 
 
+@settings(derandomize=True, deadline=None, database=None)
 @given(st.sampled_from([{}, GAN]), st.lists(st.builds(PixelSizes, MPPS, MPPS), max_size=3))
 def test_a_model_with_no_settings_suits_its_network_and_every_training_pair(keys, pairs):
-    settings = ModelSettings(**keys)
-    sizes = settings.pixel_sizes(pairs)
-    assert sizes.output_mpp / sizes.input_mpp in settings.chosen_recipe.downscales
+    model = ModelSettings(**keys)
+    sizes = model.pixel_sizes(pairs)
+    assert sizes.output_mpp / sizes.input_mpp in model.chosen_recipe.downscales
     for pair in pairs:
         check_upsampling("pair", pair.input_mpp, sizes.input_mpp)

@@ -59,7 +59,8 @@ def test_markers_place_and_cell_survive_a_reload_and_a_resize_and_the_first_two_
     assert (colours(browser, *corners), place(browser)) == (expected, before)
     assert "redicted" in card(browser, "virtual")
     find(browser, "#next").click()
-    assert (browser.title, find(browser, "h1").text) == (ODD_NAME, ODD_NAME)
+    wait_for(browser, lambda: browser.title == ODD_NAME)
+    assert find(browser, "h1").text == ODD_NAME
     assert (colours(browser, *corners), place(browser)) == (expected, before)
     assert "cell" not in address(browser)
 

@@ -150,7 +150,7 @@ def has_started(study, job):
 def preempt(job):
     """The node has too little memory for this job beside the test's, whatever else is running."""
     wait_until(lambda: state_of(job) == "RUNNING")
-    slurm("sbatch", "--wait", "--partition=urgent", "--mem=30G", "-o/dev/null", "--wrap=true")
+    slurm("sbatch", "--partition=urgent", "--mem=30G", "-o/dev/null", "--wrap=true")
 
 
 @contextmanager

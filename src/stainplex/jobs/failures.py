@@ -113,7 +113,8 @@ def _with_slurms_cause(message: str) -> str:
     """Replace "was killed" with the cause in SLURM's log, if that gives one."""
     rule = message.partition(" ")[0]
     if job := re.search(rf"{KILLED}.* \(job (\d+)\)$", message):
-        for log in SLURM_LOGS.glob(f"rule_{rule}/**/{job[1]}.log"):
+        logs = files_below(SLURM_LOGS / f"rule_{rule}")
+        for log in (log for log in logs if log.name == f"{job[1]}.log"):
             for pattern, cause in _SLURM_CAUSES.items():
                 if re.search(pattern, log.read_text(errors="replace")):
                     return message.replace(KILLED, cause)
