@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stainplex.core.model_folder import LOSS_LOG, FitRecord, save_model
-from stainplex.formats.raman.prepared import PreparedMap, mirrored, read_tiles
+from stainplex.formats.raman.prepared import PreparedMap, mirrored, tiles_reader
 from stainplex.formats.table import write_table
 from stainplex.imaging.tiling import Box
 from stainplex.nets.budget import Budget
@@ -102,16 +102,18 @@ class HeCrops:
     """Draws random crops of labelled H&E images, of every class equally often."""
 
     def __init__(self, folders: ByClass, side_px: int) -> None:
-        self.folders, self.side_px = folders, side_px
+        self.readers, self.side_px = [list(map(tiles_reader, paths)) for paths in folders], side_px
 
     def __call__(self, draws: Draws) -> tuple[Tensor, Tensor]:
         """Returns images (n, 3, side, side) from -1 to 1, and their classes."""
-        classes = [_any_class(self.folders, rng) for rng in draws]
-        crops = [self._crop(self.folders[c], rng) for c, rng in zip(classes, draws, strict=True)]
+        classes = [_any_class(self.readers, rng) for rng in draws]
+        crops = [self._crop(self.readers[c], rng) for c, rng in zip(classes, draws, strict=True)]
         return _as_images(np.stack(crops)), torch.tensor(classes)
 
-    def _crop(self, folders: Sequence[Path], rng: np.random.Generator) -> np.ndarray:
-        tiles = read_tiles(folders[rng.choice(len(folders))])
+    def _crop(
+        self, readers: Sequence[Callable[[], np.ndarray]], rng: np.random.Generator
+    ) -> np.ndarray:
+        tiles = readers[rng.choice(len(readers))]()
         rows, columns = (
             mirrored(rng.integers(max(n - self.side_px, 0) + 1) + np.arange(self.side_px), n)
             for n in tiles.shape[1:3]

@@ -5,9 +5,9 @@ grows with the cohort.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -46,9 +46,9 @@ class PreparedMap:
     """A Raman map's preprocessed spectra, from the `folder` that `prepare_map` wrote."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
         with np.load(folder / f"{GRID}.npz") as arrays:
             self.grid = Grid(**arrays)
+        self._map_spectra = _mapper(folder / f"{SPECTRA}.npy")
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -57,7 +57,7 @@ class PreparedMap:
 
     def spectra(self) -> np.ndarray:
         """Return all the spectra as memory-mapped float16 (spectra, channels)."""
-        return np.load(self.folder / f"{SPECTRA}.npy", mmap_mode="r")
+        return self._map_spectra()
 
     def read(self, box: Box, mpp: float) -> np.ndarray:
         """Return the spectrum at each pixel of a box at `mpp`, as float16 (h, w, channels)."""
@@ -81,10 +81,26 @@ def write_tiles(folder: Path, tiles: np.ndarray) -> None:
 
 def read_tiles(folder: Path) -> np.ndarray:
     """Return the H&E tiles as memory-mapped uint8 (tiles, height, width, 3)."""
-    return np.load(folder / f"{TILES}.npy", mmap_mode="r")
+    return tiles_reader(folder)()
+
+
+def tiles_reader(folder: Path) -> Callable[[], np.ndarray]:
+    """Return a function that does what `read_tiles` does, and that threads may call at once."""
+    return _mapper(folder / f"{TILES}.npy")
 
 
 def mirrored(indices: np.ndarray, count: int) -> np.ndarray:
     """Reflect the indices that lie outside `range(count)` back into it."""
     folded = indices.astype(int) % (2 * count)
     return np.minimum(folded, 2 * count - 1 - folded)
+
+
+def _mapper(path: Path) -> Callable[[], np.ndarray]:
+    """Read an array's header once, and return a function that maps the array.
+
+    `np.load` parses the header as Python, which in two threads at once can fail in Python 3.11.7
+    (CPython's issue 106905).
+    """
+    array = np.load(path, mmap_mode="r")
+    order = "F" if np.isfortran(array) else "C"
+    return partial(np.memmap, path, array.dtype, "r", array.offset, array.shape, order)
