@@ -112,7 +112,7 @@ def finished(tmp_path_factory):
             StudyFolder(base).run("stainplex", "init", "finished", "--demo")
             _keep_nine_patients(study)
             study.replace("config.yaml", "steps: 400", f"steps: {TEST_STEPS}")
-            study.replace("config.yaml", "steps: 3000", "steps: 60")
+            study.replace("config.yaml", "steps: 2200", "steps: 60")
             study.snakemake()
     assert not (study / "logs/failures").exists()
     return study

@@ -45,7 +45,7 @@ outcomes: # these patients are too few for the usual five folds, or to prove any
     arms: [frequencies, density, markers, neighbours, tokens]
     folds: 2
   survival: {time: months, event: died, folds: 2}
-raman: {label: infiltrate, size: small, steps: 3000}
+raman: {label: infiltrate, size: small, steps: 2200}
 """
 MEAN_SURVIVAL_MONTHS, FOLLOW_UP_MONTHS = {"inflamed": 90, "excluded": 25, "desert": 10}, 60
 Row = dict[str, Any]
