@@ -172,7 +172,7 @@ def _draw_curves(axes: Axes, rows: pd.DataFrame) -> None:
     """Draw the Kaplan–Meier curves of the high and the low risk group."""
     for risk, curve in rows.groupby("risk"):
         time, colour, censored = curve["time"], RISK_COLOURS[risk], curve[curve["censored"] > 0]
-        label = f"{risk} risk: {curve['events'].sum()} events, n = {curve['at_risk'].max()}"
+        label = f"{risk} risk: n = {curve['at_risk'].max()}, events = {curve['events'].sum()}"
         axes.step(time, curve["survival"], where="post", color=colour, label=label)
         axes.fill_between(time, curve["low"], curve["high"], step="post", fc=colour, alpha=0.12)
         axes.plot(censored["time"], censored["survival"], "|", color=colour)
