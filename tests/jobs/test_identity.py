@@ -132,7 +132,7 @@ def fit_of(tissues, names, file="file", values="values"):
 
 
 @seed(0)
-@settings(derandomize=True, deadline=None, database=None)
+@settings(database=None, deadline=None)
 @given(st.lists(TISSUES, min_size=1, max_size=8), st.data())
 def test_names_and_order_never_matter_and_any_changed_content_does(tissues, data):
     old = fit_of(tissues, range(len(tissues)))
