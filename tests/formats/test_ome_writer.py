@@ -88,7 +88,7 @@ def test_a_file_from_a_later_release_is_refused(tmp_path, monkeypatch):
 
 def test_bytes_depend_on_neither_threads_nor_memory(tmp_path, monkeypatch):
     write_image(tmp_path / "a", IMAGE, **NAMED)
-    monkeypatch.setattr(tile_pyramid, "KEPT_BYTES", 0)
+    monkeypatch.setattr(tile_pyramid, "KEPT_BYTES", 1)
     write_ome_tiff(tmp_path / "b", tiles(), threads=3, **SIZED)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 

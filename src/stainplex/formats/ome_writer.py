@@ -2,7 +2,7 @@
 
 tifffile wants each plane's tiles in order, and stores every one. Here tiles are written as they are
 computed, all channels at once, and all blank tiles point to the same bytes. The TIFF's directories
-come last.
+come last. A prepared H&E is known by its bytes, so a change of their order would stain pairs again.
 """
 
 import os
@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
-from imagecodecs import delta_decode
 from isal import isal_zlib
 from numpy.typing import DTypeLike
 
@@ -24,7 +24,7 @@ from stainplex.imaging.tiling import Box, map_ordered, tile_grid
 
 TILE_PX = 512
 HALF_PX = TILE_PX // 2
-KEPT_BYTES = 128 << 20  # of halved tiles; those beyond it are read back from the file
+KEPT_BYTES = 128 << 20  # of halved tiles; more than this wait in a temporary file
 
 DEFLATE, CENTIMETRE = 8, 3
 
@@ -90,9 +90,10 @@ def write_ome_tiff(
     header = write_ome((height, width), dtype.name, mpp, channels, metadata or {})
     layout = (1, TILE_PX, TILE_PX, 3) if channels is None else (len(channels), TILE_PX, TILE_PX)
     blank = np.full(layout, fill, dtype)
-    with Path(path).open("w+b") as file:
+    folder = str(Path(path).parent)
+    with Path(path).open("wb") as file, SpooledTemporaryFile(KEPT_BYTES, dir=folder) as spool:
         tiff = BigTiff(file)
-        pyramid = TilePyramid(tiff, (height, width), blank, threads)
+        pyramid = TilePyramid(tiff, spool, (height, width), blank, threads)
         pyramid.write(_cut_into_tiles(tiles, (height, width), blank))
         _write_directories(tiff, pyramid, blank, mpp, header, (metadata or {}).get(DISPLAY_RANGE))
 
@@ -151,13 +152,6 @@ class BigTiff:
         self._end += self._file.write(data) + self._file.write(bytes(len(data) % 2))
         return offset
 
-    def flush(self) -> None:
-        self._file.flush()
-
-    def read(self, offset: int, count: int) -> bytes:
-        """Read back flushed bytes. It is safe while another thread appends."""
-        return os.pread(self._file.fileno(), count, offset)
-
     def append_directory(self, tags: Mapping[str, Any], following: int = 0) -> int:
         """Store a directory of tags that links to the `following` one, and return its offset."""
         entries = [
@@ -195,13 +189,19 @@ class EncodedTile(NamedTuple):
 class TilePyramid:
     """Compresses and stores the tiles of an image, and of its halved levels.
 
-    Tiles are (planes, 512, 512[, 3]). `blank` stands for every tile that is not given.
+    Tiles are (planes, 512, 512[, 3]). `blank` stands for every tile that is not given. Halved tiles
+    wait in `spool` for the level above, as decompressing them again takes several times as long.
     """
 
     def __init__(
-        self, tiff: BigTiff, shape: tuple[int, int], blank: np.ndarray, threads: int
+        self,
+        tiff: BigTiff,
+        spool: IO[bytes],
+        shape: tuple[int, int],
+        blank: np.ndarray,
+        threads: int,
     ) -> None:
-        self._tiff, self._blank, self._threads = tiff, blank, threads
+        self._tiff, self._spool, self._blank, self._threads = tiff, spool, blank, threads
         self.has_predictor = blank.dtype.kind == "u"
         self.shapes = [shape]
         while max(shape) > TILE_PX and min(shape) > 1:
@@ -213,50 +213,48 @@ class TilePyramid:
         grids = [(-(-height // TILE_PX), -(-width // TILE_PX)) for height, width in self.shapes]
         self.spans = [np.full((*grid, len(blank), 2), self._blank_span) for grid in grids]
         """By level: the offset and byte count of each row, column and plane."""
-        self._kept: dict[TileIndex, np.ndarray] = {}
+        self._halves: dict[TileIndex, int] = {}
+        """The offset in the spool of each halved tile that the level above has yet to take."""
 
     def write(self, tiles: Iterable[tuple[TileIndex, np.ndarray]]) -> None:
         """Store the tiles of level 0, then build each level from the one below."""
-        self._store(map_ordered(lambda tile: self._encode(*tile), tiles, self._threads))
-        for level in range(1, len(self.shapes)):
-            self._tiff.flush()
-            self._store(map_ordered(self._reduce, self._occupied(level), self._threads))
+        for level in range(1, len(self.shapes) + 1):
+            for encoded in map_ordered(lambda tile: self._encode(*tile), tiles, self._threads):
+                self._store(*encoded)
+            tiles = map(self._joined, self._occupied(level))
 
     def _encode(self, index: TileIndex, tile: np.ndarray) -> EncodedTile:
         planes = [None if p.tobytes() == self._blank_bytes else self._compress(p) for p in tile]
         return EncodedTile(index, planes, _halve(tile) if any(planes) else None)
 
-    def _store(self, tiles: Iterator[EncodedTile]) -> None:
-        for index, planes, halved in tiles:
-            for plane, data in enumerate(planes):
-                if data:
-                    self._spans(index)[plane] = self._tiff.append(data), len(data)
-            if halved is not None and len(self._kept) * halved.nbytes < KEPT_BYTES:
-                self._kept[index] = halved
+    def _store(
+        self, index: TileIndex, planes: Sequence[bytes | None], halved: np.ndarray | None
+    ) -> None:
+        spans = self.spans[index.level][index.row, index.column]
+        for plane, data in enumerate(planes):
+            if data:
+                spans[plane] = self._tiff.append(data), len(data)
+        if halved is not None:
+            self._halves[index] = self._spool.seek(0, os.SEEK_END)
+            self._spool.write(halved.data)
 
     def _occupied(self, level: int) -> list[TileIndex]:
         """List the tiles of a level that cover any tile below it that is not blank."""
-        below = (self.spans[level - 1] != self._blank_span).any(axis=(2, 3))
-        indices = np.unique(np.argwhere(below) // 2, axis=0).tolist()
-        return list(filter(self._exists, (TileIndex(level, *index) for index in indices)))
+        rows, columns = self.spans[level].shape[:2] if level < len(self.spans) else (0, 0)
+        above = {TileIndex(i.level + 1, i.row // 2, i.column // 2) for i in self._halves}
+        return sorted(i for i in above if i.level == level and i.row < rows and i.column < columns)
 
-    def _reduce(self, index: TileIndex) -> EncodedTile:
+    def _joined(self, index: TileIndex) -> tuple[TileIndex, np.ndarray]:
         """Build a tile from the four below it."""
         tile = self._blank.copy()
         for down, across in np.ndindex(2, 2):
             below = TileIndex(index.level - 1, 2 * index.row + down, 2 * index.column + across)
-            if self._exists(below) and (self._spans(below) != self._blank_span).any():
-                kept = self._kept.pop(below, None)
+            if below in self._halves:
+                self._spool.seek(self._halves.pop(below))
                 quarter = tile[:, down * HALF_PX :, across * HALF_PX :][:, :HALF_PX, :HALF_PX]
-                quarter[:] = _halve(map(self._read, self._spans(below))) if kept is None else kept
-        return self._encode(index, tile)
-
-    def _exists(self, index: TileIndex) -> bool:
-        rows, columns = self.spans[index.level].shape[:2]
-        return index.row < rows and index.column < columns
-
-    def _spans(self, index: TileIndex) -> np.ndarray:
-        return self.spans[index.level][index.row, index.column]
+                pixels = np.frombuffer(self._spool.read(quarter.nbytes), tile.dtype)
+                quarter[:] = pixels.reshape(quarter.shape)
+        return index, tile
 
     def _compress(self, plane: np.ndarray) -> bytes:
         if self.has_predictor:
@@ -264,12 +262,6 @@ class TilePyramid:
             np.subtract(plane[:, 1:], plane[:, :-1], out=steps[:, 1:])
             plane = steps
         return isal_zlib.compress(plane.data, 1)
-
-    def _read(self, span: np.ndarray) -> np.ndarray:
-        blank = self._blank[0]
-        data = isal_zlib.decompress(self._tiff.read(*span), bufsize=blank.nbytes)
-        plane = np.frombuffer(data, blank.dtype).reshape(blank.shape)
-        return delta_decode(plane, axis=1) if self.has_predictor else plane
 
 
 def _cut_into_tiles(
