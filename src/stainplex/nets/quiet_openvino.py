@@ -12,13 +12,17 @@ sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
 
-__all__ = ["compile_for_cpu", "may_use_bfloat16", "openvino", "read_graph"]
+__all__ = ["compile_for_cpu", "has_bfloat16", "may_use_bfloat16", "openvino", "read_graph"]
+
+
+def has_bfloat16() -> bool:
+    """Whether this CPU has instructions for bfloat16."""
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def may_use_bfloat16() -> bool:
     """Whether this CPU computes in bfloat16, and float32 is not forced."""
-    is_native = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return is_native and forced_precision() != "float32"
+    return has_bfloat16() and forced_precision() != "float32"
 
 
 def read_graph(model: Path | bytes, weights: openvino.Tensor | None = None) -> openvino.Model:

@@ -14,10 +14,10 @@ from stainplex.nets.layers import IMAGE, Add, Architecture, Conv, Shrink
 from stainplex.nets.networks.histoplexer import histoplexer
 from stainplex.nets.networks.resunet import resunet
 from stainplex.nets.networks.unet import unet
-from stainplex.nets.quiet_openvino import may_use_bfloat16
-from stainplex.staining.inference import choice, engine, schedule
+from stainplex.nets.quiet_openvino import compile_for_cpu, has_bfloat16, may_use_bfloat16
+from stainplex.staining.inference import choice, compiled, engine, schedule
 from stainplex.staining.inference.cpu import CpuBackend
-from stainplex.staining.inference.kernels import Kernel, fold_kernels
+from stainplex.staining.inference.kernels import TYPICAL_LEVEL, Kernel, fold_kernels
 from stainplex.staining.inference.matrix import matrix_conv
 from stainplex.staining.inference.precision import as_bfloat16
 from stainplex.staining.inference.torch_backend import GPU_TILE_PX, TorchBackend
@@ -99,16 +99,16 @@ def test_tiles_equal_one_pass(architecture, shape, random_weights, one_pass, mon
     assert np.abs(found - expected).max() < ROUNDING
 
 
-def test_large_layers_are_exact_when_compiled_as_bfloat16_has_them(
-    random_weights, one_pass, monkeypatch
+@pytest.mark.parametrize("is_new_cpu", [False, True])
+def test_large_layers_are_exact_on_either_kind_of_cpu(
+    is_new_cpu, random_weights, one_pass, monkeypatch
 ):
+    monkeypatch.setattr("stainplex.staining.inference.cpu.has_bfloat16", lambda: is_new_cpu)
     architecture, rgb = histoplexer(2), noise((1100, 2100))
     weights = random_weights(architecture)
     stages = schedule.split_into_stages(architecture.pruned())[1:]
     kernels = fold_kernels(architecture, weights)
-    assert not all(map(CpuBackend(kernels).compiled, stages))
-    assert all(map(CpuBackend(kernels, "bfloat16").compiled, stages))
-    monkeypatch.setattr("stainplex.staining.inference.cpu.MAX_COMPILED_WEIGHTS", np.inf)
+    assert all(map(CpuBackend(kernels).compiled, stages)) == is_new_cpu
     monkeypatch.setattr(engine, "MIN_COMPILED_TILES", 0)
     expected = one_pass(architecture, weights, rgb)
     found = stitched(engine_over(rgb, architecture, weights), expected.shape)
@@ -250,6 +250,41 @@ def test_matrix_products_equal_torchs_convolution_on_any_shape(step):
 def test_the_emulated_rounding_is_torchs():
     values = torch.randn(1000, generator=torch.manual_seed(0))
     np.testing.assert_array_equal(as_bfloat16(values.numpy()), values.bfloat16().float())
+
+
+def test_rounding_a_kernel_leaves_its_response_to_typical_tissue(random_weights):
+    architecture = histoplexer(1)
+    kernel = fold_kernels(architecture, random_weights(architecture))["encoder_2"]
+    typical = np.zeros((3, 3, 19), np.float32)
+    typical[..., 16:] = TYPICAL_LEVEL
+    rounded = kernel.rounded()
+    exact, found, uncorrected = (
+        matrix_conv(one)(typical) for one in (kernel, rounded, rounded._replace(bias=kernel.bias))
+    )
+    np.testing.assert_array_equal(rounded.weight, as_bfloat16(kernel.weight))
+    assert np.abs(found - exact).max() < 1e-6 < 1e-4 < np.abs(uncorrected - exact).max()
+
+
+@pytest.mark.parametrize("refusals", [0, 1, 2])
+def test_the_first_stage_is_the_first_to_stay_in_float32(
+    refusals, random_weights, one_pass, monkeypatch
+):
+    if not has_bfloat16():  # The same graphs then run in float32, with the rounded weights.
+        monkeypatch.setattr(compiled, "compile_for_cpu", lambda graph, **_: compile_for_cpu(graph))
+    verdicts = iter([False] * refusals + [True])
+    monkeypatch.setattr(choice, "stains_in_torch", lambda: False)
+    monkeypatch.setattr(choice, "may_use_bfloat16", lambda: True)
+    monkeypatch.setattr(choice, "rounds_alike", lambda *_: next(verdicts))
+    monkeypatch.setattr(engine, "MIN_COMPILED_TILES", 0)
+    rgb, weights = noise((600, 600)), random_weights(SMALL_RESUNET)
+    weights["head.conv.weight"] *= 0.2
+    backend = choice.pick_backend(SMALL_RESUNET, weights, rgb[:128, :128])
+    _, first, *_, last = schedule.split_into_stages(SMALL_RESUNET)
+    is_rounded = [backend.compiled(stage)._precision == "bfloat16" for stage in (first, last)]
+    assert is_rounded == [refusals < 1, refusals < 2]
+    expected = one_pass(SMALL_RESUNET, weights, rgb)
+    found = stitched(engine_over(rgb, SMALL_RESUNET, weights, lambda *_: backend), expected.shape)
+    assert np.abs(found - expected).max() < 0.01
 
 
 @pytest.mark.parametrize(("gain", "is_harmless"), [(0.2, True), (100, False)])

@@ -14,7 +14,7 @@ from stainplex.staining.inference.cpu import CpuBackend, RoundingBackend
 from stainplex.staining.inference.engine import Backend, Engine
 from stainplex.staining.inference.kernels import Kernel, fold_kernels
 from stainplex.staining.inference.precision import rounds_alike
-from stainplex.staining.inference.schedule import TILE_PX, split_into_stages
+from stainplex.staining.inference.schedule import TILE_PX, Stage, split_into_stages
 from stainplex.staining.inference.windows import CompiledWindows
 from stainplex.staining.model import Model
 from stainplex.staining.onnx_model import stored_graph
@@ -66,13 +66,9 @@ def pick_backend(
     """
     kernels = fold_kernels(architecture, weights)
     if not stains_in_torch():
-        if (
-            sample is not None
-            and may_use_bfloat16()
-            and _rounds_alike(architecture, kernels, sample)
-        ):
-            return CpuBackend(kernels, "bfloat16")
-        return CpuBackend(kernels, "float32")
+        if sample is None or not may_use_bfloat16():
+            return CpuBackend(kernels)
+        return CpuBackend(kernels, _stages_to_round(architecture, kernels, sample))
     import torch
 
     from stainplex.nets.device import pick_device
@@ -104,10 +100,13 @@ def _windows(
     return runner
 
 
-def _rounds_alike(
+def _stages_to_round(
     architecture: Architecture, kernels: Mapping[str, Kernel], rgb: np.ndarray
-) -> bool:
-    """Whether the rounding of bfloat16 leaves the stain of a small image nearly as it is."""
+) -> list[Stage]:
+    """The stages in which bfloat16 leaves the stain of a small image nearly as it is.
+
+    That is all of them, or else all but the one that reads the image and errs the most, or none.
+    """
     whole = Box.of_shape(rgb.shape)
     padded = np.pad(rgb, [(0, architecture.stride)] * 2 + [(0, 0)], "wrap")
 
@@ -116,5 +115,8 @@ def _rounds_alike(
         [(_, pixels)] = engine.run([whole.reduced(architecture.output_scale)], threads=1)
         return pixels
 
-    rounding = RoundingBackend(kernels, split_into_stages(architecture))
-    return rounds_alike(stain(CpuBackend(kernels)), stain(rounding))
+    exact, stages = stain(CpuBackend(kernels)), split_into_stages(architecture)[1:]
+    for rounded in (stages, [stage for stage in stages if not stage.reads_image]):
+        if rounds_alike(exact, stain(RoundingBackend(kernels, rounded))):
+            return rounded
+    return []

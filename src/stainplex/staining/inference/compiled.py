@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from stainplex.imaging.tiling import Box
-from stainplex.nets.layers import Add, Conv, Layer, PixelShuffle
+from stainplex.nets.layers import IMAGE, Add, Conv, Layer, PixelShuffle
 from stainplex.nets.quiet_openvino import compile_for_cpu, openvino
 from stainplex.staining.inference.kernels import Kernel
 from stainplex.staining.inference.schedule import Stage
@@ -58,7 +58,8 @@ class CompiledStage:
         return self._thread.request
 
     def _graph(self) -> openvino.Model:
-        sources = {name: self._parameter(name) for name in self._stage.body_inputs}
+        parameters = {name: self._parameter(name) for name in self._stage.body_inputs}
+        sources = {name: _as_float(parameter) for name, parameter in parameters.items()}
         maps = {name: ops.transpose(source, CHANNELS_FIRST) for name, source in sources.items()}
         for layer in self._stage.body:
             inputs = [maps[name] for name in layer.inputs]
@@ -69,14 +70,14 @@ class CompiledStage:
             maps[layer.name] = self._layer(layer, inputs)
         made = (layer.name for layer in self._stage.body if layer.name in self._stage.outputs)
         return openvino.Model(
-            [self._result(name, maps[name]) for name in made], [*sources.values()]
+            [self._result(name, maps[name]) for name in made], [*parameters.values()]
         )
 
     def _parameter(self, name: str) -> openvino.Node:
         architecture = self._stage.architecture
         box = self._window.reduced(architecture.scales[name])
         shape = 1, box.height, box.width, architecture.channels[name]
-        return _named(ops.parameter(shape, np.float32), name)
+        return _named(ops.parameter(shape, np.uint8 if name == IMAGE else np.float32), name)
 
     def _result(self, name: str, x: openvino.Node) -> openvino.Node:
         if name != self._stage.architecture.output:
@@ -93,6 +94,14 @@ class CompiledStage:
         if isinstance(layer, PixelShuffle):
             return ops.depth_to_space(inputs[0], "blocks_first", 2)
         return ops.sigmoid(inputs[0])
+
+
+def _as_float(x: openvino.Node) -> openvino.Node:
+    """The image is converted flat, as OpenVINO would otherwise transpose it there and back."""
+    if x.get_element_type() == openvino.Type.f32:
+        return x
+    flat = ops.convert(ops.reshape(x, [1, 1, -1], False), np.float32)
+    return ops.reshape(flat, list(x.shape), False)
 
 
 def _convolved(x: openvino.Node, kernel: Kernel) -> openvino.Node:

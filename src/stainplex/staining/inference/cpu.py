@@ -1,7 +1,7 @@
 """The exact engine's arithmetic on a CPU, with no torch.
 
-Whole stages are compiled by OpenVINO. What they leave, such as large layers, the image's edge and
-slivers of tiles, runs layer by layer as matrix products in float32. Torch would be slower, and
+Whole stages are compiled by OpenVINO. What they leave, such as the image's edge and slivers of
+tiles, runs layer by layer as matrix products in float32. Torch would be slower, and
 takes longer to import than a field takes to stain.
 """
 
@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from stainplex.imaging.filters import copy_pixels
+from stainplex.nets.quiet_openvino import has_bfloat16
 from stainplex.staining.inference.compiled import CompiledStage
 from stainplex.staining.inference.kernels import Kernel
 from stainplex.staining.inference.matrix import matrix_conv
@@ -18,27 +19,26 @@ from stainplex.staining.inference.precision import as_bfloat16, to_grey_levels
 from stainplex.staining.inference.schedule import TILE_PX, Stage
 
 MAX_COMPILED_WEIGHTS = 100_000
-"""A lone layer with more is faster in float32 as matrix products, which need no whole window."""
+"""On a CPU too old for bfloat16, a lone layer with more is faster as matrix products."""
 
 
 class CpuBackend:
-    """The engine's `Backend` on a CPU. `precision` is that of its compiled stages.
-
-    The stage that reads the image is always in float32: H&E is bright and low in contrast, so most
-    of the error of bfloat16 would arise there.
-    """
+    """The engine's `Backend` on a CPU. The `rounded` stages run in bfloat16 once compiled."""
 
     tile_px = TILE_PX
 
-    def __init__(self, kernels: Mapping[str, Kernel], precision: str = "float32") -> None:
-        self._kernels, self.precision = kernels, precision
+    def __init__(self, kernels: Mapping[str, Kernel], rounded: Sequence[Stage] = ()) -> None:
+        self._kernels, self.precision = kernels, "bfloat16" if rounded else "float32"
+        self._rounded = {layer.name for stage in rounded for layer in stage.body}
+        self._rounded_kernels = {n: k.rounded() for n, k in kernels.items() if n in self._rounded}
         self._convs = {name: matrix_conv(kernel) for name, kernel in kernels.items()}
 
     def compiled(self, stage: Stage) -> CompiledStage | None:
-        precision = "float32" if stage.reads_image else self.precision
-        if not stage.body or (precision == "float32" and self._is_one_large_layer(stage)):
+        if self._rounded.intersection(layer.name for layer in stage.body):
+            return CompiledStage(stage, self._rounded_kernels, "bfloat16")
+        if not stage.body or (self._is_one_large_layer(stage) and not has_bfloat16()):
             return None
-        return CompiledStage(stage, self._kernels, precision)
+        return CompiledStage(stage, self._kernels, "float32")
 
     def _is_one_large_layer(self, stage: Stage) -> bool:
         kernel = self._kernels.get(stage.body[0].name) if len(stage.body) == 1 else None
@@ -75,16 +75,7 @@ class CpuBackend:
 class RoundingBackend(CpuBackend):
     """Rounds layer by layer where the compiled stages would in bfloat16, for a quick trial."""
 
-    def __init__(self, kernels: Mapping[str, Kernel], stages: Sequence[Stage]) -> None:
-        self._rounded = {layer.name for s in stages if not s.reads_image for layer in s.body}
-        rounded = {
-            name: kernel._replace(weight=as_bfloat16(kernel.weight))
-            for name, kernel in kernels.items()
-            if name in self._rounded
-        }
-        super().__init__({**kernels, **rounded})
-
     def convolve(self, name: str, array: np.ndarray) -> np.ndarray:
         if name not in self._rounded:
             return super().convolve(name, array)
-        return as_bfloat16(super().convolve(name, as_bfloat16(array)))
+        return as_bfloat16(matrix_conv(self._rounded_kernels[name])(as_bfloat16(array)))

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stainplex.nets.layers import NORM_EPSILON, Architecture, Conv
+from stainplex.staining.inference.precision import as_bfloat16
+
+TYPICAL_LEVEL = 192  # of an H&E's pixels
 
 
 class Kernel(NamedTuple):
@@ -15,6 +18,16 @@ class Kernel(NamedTuple):
     bias: np.ndarray
     step: str
     slope: float
+    reads_image: np.ndarray | bool = False  # for each input channel
+
+    def rounded(self) -> "Kernel":
+        """The kernel as bfloat16 holds it, with a bias that makes up for the rounding.
+
+        H&E is bright and low in contrast, so most of a weight's error is the same in every pixel.
+        """
+        weight = as_bfloat16(self.weight)
+        lost = (self.weight - weight).sum(axis=(2, 3)) * self.reads_image
+        return self._replace(weight=weight, bias=self.bias + TYPICAL_LEVEL * lost.sum(axis=1))
 
     @property
     def stride(self) -> int:
@@ -33,10 +46,11 @@ def fold_kernels(
     kernels = {}
     for layer in architecture.convs:
         weight, bias = _with_norm(layer, weights)
-        weight *= _input_gain(architecture, layer)[:, None, None]
+        reads_image = _image_channels(architecture, layer)
+        weight[:, reads_image] *= np.float32(1 / 255)
         if layer.step == "up":
             weight = np.pad(weight, [(0, 0), (0, 0), *[(1 - layer.kernel // 2,) * 2] * 2])
-        kernels[layer.name] = Kernel(weight, bias, layer.step, layer.slope)
+        kernels[layer.name] = Kernel(weight, bias, layer.step, layer.slope, reads_image)
     return kernels
 
 
@@ -53,8 +67,7 @@ def _with_norm(layer: Conv, weights: Mapping[str, np.ndarray]) -> tuple[np.ndarr
     return get("conv.weight") * gain[:, None, None, None], bias
 
 
-def _input_gain(architecture: Architecture, layer: Conv) -> np.ndarray:
-    """The factor on each of a layer's input channels: 1/255 for those of the image."""
-    images = architecture.images
-    gains = np.array([1 / 255 if name in images else 1 for name in layer.inputs], np.float32)
-    return gains.repeat([architecture.channels[name] for name in layer.inputs])
+def _image_channels(architecture: Architecture, layer: Conv) -> np.ndarray:
+    """Which of a layer's input channels are those of the image."""
+    is_image = [name in architecture.images for name in layer.inputs]
+    return np.repeat(is_image, [architecture.channels[name] for name in layer.inputs])
