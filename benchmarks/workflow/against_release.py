@@ -1,7 +1,8 @@
 """From images to typed cells through `snakemake`, beside release 0.3.0 on the same files.
 
 `slide` is a mosaic of real H&E fields, stained by HistoPlexer's network with random weights.
-`fields` are simulated multiplex fields of 0.25 mm². Both are typed by gates.
+`dim_slide` has the dim checkpoint, which like a trained one may run in bfloat16.
+`fields` are simulated multiplex fields of 0.25 mm². All are typed by gates.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ import numpy as np
 from benchmarks.harness.measure import BIN, CHECKOUT, Cost, run_process
 from benchmarks.harness.table import print_table
 from benchmarks.inputs import slides
+from benchmarks.inputs.models import CHECKPOINT, DIM_CHECKPOINT
 from benchmarks.inputs.studies import draw_seed, write_counts, write_study
 from stainplex.simulate import render
 from stainplex.simulate.tissue import make_tissue
@@ -25,9 +28,9 @@ RELEASE = "b7685bd"
 FIELD_UM, DISTINCT_FIELDS = 500, 10
 
 
-def slide(raw: Path, size: float, rng: np.random.Generator) -> Callable[[], None]:
+def slide(checkpoint: str, raw: Path, size: float, rng: np.random.Generator) -> Callable[[], None]:
     slides.slide(size, rng)
-    models = {"default": {"from": str(raw / slides.CHECKPOINT)}}
+    models = {"default": {"from": str(raw / slides.MODELS / checkpoint)}}
     gates = {"CD8 T cell": ["CD8a>0.4"], "Tumour": ["SOX10>0.4"]}
     rows = [{"sample": "P", "he": raw / slides.SLIDE}]
     return lambda: write_study(rows, models=models, cell_types={"gates": gates})
@@ -46,7 +49,11 @@ def fields(raw: Path, size: float, rng: np.random.Generator) -> Callable[[], Non
     return lambda: write_study(rows, cell_types={"gates": gates})
 
 
-PARTS = {"slide": slide, "fields": fields}
+PARTS = {
+    "slide": partial(slide, CHECKPOINT),
+    "dim_slide": partial(slide, DIM_CHECKPOINT),
+    "fields": fields,
+}
 
 
 def run(study: Path, code: Path, write_sheets: Callable[[], None]) -> Cost:
@@ -77,7 +84,7 @@ def main(only: list[str], mm2: float, count: int) -> None:
             (release := raw / "release").mkdir()
             packed = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE])
             subprocess.run(["tar", "-C", release, "-x"], input=packed, check=True)
-            size = mm2 if name == "slide" else count
+            size = count if name == "fields" else mm2
             write_sheets = PARTS[name](raw, size, np.random.default_rng(seed))
             for label, code in {"0.3.0": release, "now": CHECKOUT}.items():
                 cost = run(raw / label, code, write_sheets)
