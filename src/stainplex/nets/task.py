@@ -66,7 +66,10 @@ class Task(ABC):
         """
 
     def load(self, examples: Any) -> Any:
-        """Turn a slice of `batch` into what a loss takes: tensors, in lists, tuples or dicts."""
+        """Turn a slice of `batch` into what a loss takes: tensors, in lists, tuples or dicts.
+
+        Compute in NumPy. Torch would give each loader a team of threads, which slows the steps.
+        """
         return examples
 
     def validate(self, modules: Mapping[str, nn.Module]) -> float | None:

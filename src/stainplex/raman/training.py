@@ -276,10 +276,10 @@ class DiffusionTask(_RamanTask):
 
     def sources(self, samples: ClassFolders) -> dict[str, Any]:
         crops = HeCrops(samples.he, self.he_crop_px)
-        return {"he": lambda draws: self._noisy_batch(crops, draws)} if any(samples.he) else {}
+        return {"he": lambda draws: self._draw(crops, draws)} if any(samples.he) else {}
 
-    def _noisy_batch(self, crops: HeCrops, draws: Draws) -> tuple[Tensor, ...]:
-        """Draws the U-Net's inputs and its target.
+    def _draw(self, crops: HeCrops, draws: Draws) -> tuple[Tensor, ...]:
+        """Draws images, their classes, and the noise and the timestep of each.
 
         Each example draws its own noise, so a batch is the same on any number of devices.
         """
@@ -287,20 +287,20 @@ class DiffusionTask(_RamanTask):
         noise = torch.from_numpy(
             np.stack([rng.standard_normal(images.shape[1:], np.float32) for rng in draws])
         )
-        timesteps = torch.tensor([rng.integers(TIMESTEPS) for rng in draws])
+        return images, classes, noise, torch.tensor([rng.integers(TIMESTEPS) for rng in draws])
+
+    def loss(self, network: Denoiser, batch: dict[str, Any]) -> Tensor:
+        images, classes, noise, timesteps = batch["he"]
         noisy = self.schedule.add_noise(images, noise, timesteps)
         if self.size.prediction_type == "v_prediction":
             noise = self.schedule.get_velocity(images, noise, timesteps)
-        return noisy, timesteps, self.targets[classes, None, None], noise
-
-    def loss(self, network: Denoiser, batch: dict[str, Any]) -> Tensor:
-        *given, target = batch["he"]
-        return functional.mse_loss(network(*given), target)
+        conditions = self.targets.to(images.device)[classes, None, None]
+        return functional.mse_loss(network(noisy, timesteps, conditions), noise)
 
 
 def _as_images(rgb: np.ndarray) -> Tensor:
     """Converts uint8 (n, height, width, 3) to (n, 3, height, width) from -1 to 1."""
-    return torch.tensor(rgb).permute(0, 3, 1, 2) / 127.5 - 1
+    return torch.from_numpy(rgb / np.float32(127.5) - 1).permute(0, 3, 1, 2)
 
 
 def _any_class(members: Sequence[Sequence[object]], rng: np.random.Generator) -> int:
