@@ -1,8 +1,8 @@
 """The exact engine's arithmetic on a CPU, with no torch.
 
 Whole stages are compiled by OpenVINO. What they leave, such as the image's edge and slivers of
-tiles, runs layer by layer as matrix products in float32. Torch would be slower, and
-takes longer to import than a field takes to stain.
+tiles, runs layer by layer as matrix products in float32. Torch would be slower, and takes longer to
+import than a field takes to stain.
 """
 
 from collections.abc import Mapping, Sequence
